@@ -1,0 +1,135 @@
+// Vectors of PCSSL_LANES floats. Any width works on any processor: the compiler splits wide ones.
+#pragma once
+
+#include <cstring>
+#include <limits>
+
+#include "common/launch.h"
+
+#if defined(__AVX512F__) && PCSSL_LANES == 16
+#define PCSSL_AVX512 1
+#include <immintrin.h>
+#elif defined(__AVX2__) && PCSSL_LANES == 8
+#define PCSSL_AVX2 1
+#include <immintrin.h>
+#elif defined(__SSE2__) && PCSSL_LANES == 4
+#define PCSSL_SSE2 1
+#include <emmintrin.h>
+#endif
+
+#define PCSSL_INLINE inline __attribute__((always_inline))
+#define PCSSL_LAMBDA __attribute__((always_inline))
+#define PCSSL_UNROLL _Pragma("GCC unroll 16")
+
+namespace pcssl {
+
+constexpr Index kLanes = PCSSL_LANES;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+using Floats = float __attribute__((vector_size(4 * PCSSL_LANES)));
+using Ints = std::int32_t __attribute__((vector_size(4 * PCSSL_LANES)));
+using Bytes = std::uint8_t __attribute__((vector_size(PCSSL_LANES)));
+using Doubles = double __attribute__((vector_size(4 * PCSSL_LANES)));  // half as many lanes
+
+// Subtracting zero, unlike adding it, is the identity, so this compiles to a plain broadcast.
+PCSSL_INLINE Floats splat(float value) { return value - Floats{}; }
+PCSSL_INLINE Ints splat_int(Index value) { return static_cast<std::int32_t>(value) - Ints{}; }
+
+PCSSL_INLINE Ints lane_numbers() {
+  Ints numbers{};
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// The first `count` lanes come from memory and the others are zero.
+template <class Vector = Floats, class T>
+PCSSL_INLINE Vector load(const T* from, Index count = sizeof(Vector) / sizeof(T)) {
+  Vector value{};
+  if (count * sizeof(T) >= sizeof(Vector)) {
+    std::memcpy(&value, from, sizeof(Vector));
+    return value;
+  }
+#ifdef PCSSL_AVX512
+  if constexpr (sizeof(Vector) == 64 && sizeof(T) == 4) {
+    return reinterpret_cast<Vector>(_mm512_maskz_loadu_epi32((1u << count) - 1, from));
+  }
+#endif
+  T lanes[sizeof(Vector) / sizeof(T)] = {};
+  for (Index lane = 0; lane < count; ++lane) lanes[lane] = from[lane];
+  std::memcpy(&value, lanes, sizeof(Vector));
+  return value;
+}
+
+template <class Vector, class T>
+PCSSL_INLINE void store(T* to, Vector value, Index count = sizeof(Vector) / sizeof(T)) {
+  if (count * sizeof(T) >= sizeof(Vector)) {
+    std::memcpy(to, &value, sizeof(Vector));
+    return;
+  }
+#ifdef PCSSL_AVX512
+  if constexpr (sizeof(Vector) == 64 && sizeof(T) == 4) {
+    return _mm512_mask_storeu_epi32(to, (1u << count) - 1, reinterpret_cast<__m512i>(value));
+  }
+#endif
+  T lanes[sizeof(Vector) / sizeof(T)];
+  std::memcpy(lanes, &value, sizeof(Vector));
+  for (Index lane = 0; lane < count; ++lane) to[lane] = lanes[lane];
+}
+
+PCSSL_INLINE Ints widen(Bytes bytes) {
+#if defined(PCSSL_AVX512)
+  return reinterpret_cast<Ints>(_mm512_cvtepu8_epi32(reinterpret_cast<__m128i>(bytes)));
+#elif defined(PCSSL_AVX2)
+  return reinterpret_cast<Ints>(
+      _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(reinterpret_cast<long long>(bytes))));
+#else
+  return __builtin_convertvector(bytes, Ints);
+#endif
+}
+
+PCSSL_INLINE Bytes narrow(Ints values) {
+#ifdef PCSSL_AVX2
+  const auto all = reinterpret_cast<__m256i>(values);
+  const auto words =
+      _mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
+  return reinterpret_cast<Bytes>(_mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
+#else
+  return __builtin_convertvector(values, Bytes);
+#endif
+}
+
+// Bit i is set where a[i] > b[i].
+PCSSL_INLINE unsigned greater_bits(Floats a, Floats b) {
+#if defined(PCSSL_AVX512)
+  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+#elif defined(PCSSL_AVX2)
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ));
+#elif defined(PCSSL_SSE2)
+  return _mm_movemask_ps(_mm_cmpgt_ps(a, b));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= unsigned{a[lane] > b[lane]} << lane;
+  return bits;
+#endif
+}
+
+PCSSL_INLINE float smallest_lane(Floats values) {
+#ifdef PCSSL_AVX512
+  return _mm512_reduce_min_ps(values);
+#else
+  float lowest = values[0];
+  for (int lane = 1; lane < kLanes; ++lane) lowest = smaller(lowest, values[lane]);
+  return lowest;
+#endif
+}
+
+// Calls body(offset, lanes) over [0, count). Full vectors see a constant, so they need no mask.
+template <class Body>
+PCSSL_INLINE void for_each_vector(Index count, Body body) {
+  Index offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) body(offset, kLanes);
+  if (offset < count) body(offset, count - offset);
+}
+
+}  // namespace pcssl

@@ -1,0 +1,73 @@
+// What only the CPU modules offer: dense products, huge pages, and what the processor can run.
+#include "matmul/matmul.h"
+#include "module/call.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace pcssl {
+namespace {
+
+Matrix matrix(const Call& call, const char* name, py::handle tensor, Index rows) {
+  const auto view = call.strided<float>(name, tensor, {rows, kAny});
+  const py::tuple strides = tensor.attr("stride")();
+  return {view, view.size(0), view.size(1), strides[0].cast<Index>(), strides[1].cast<Index>()};
+}
+
+void matmul(py::handle context, py::handle a_tensor, py::handle b_tensor, py::handle out,
+            bool accumulate, bool bfloat16) {
+  const Call call(context);
+  const Matrix a = matrix(call, "a", a_tensor, kAny), b = matrix(call, "b", b_tensor, a.columns);
+  call.launch(Matmul{a, b, call.view("out", out, {a.rows, b.columns}), accumulate, bfloat16});
+}
+
+void product_max(py::handle context, py::handle x_tensor, py::handle w_tensor, bool bfloat16,
+                 py::handle maxima, py::handle argmax) {
+  const Call call(context);
+  const auto x = call.view("x", x_tensor, {kAny, kAny, kAny});
+  const Matrix w = matrix(call, "w", w_tensor, x.size(2));
+  require_between("the number of points", x.size(1), 1);
+  require_between("the number of channels", smaller(w.rows, w.columns), 1);
+  call.launch(ProductMax{x, w, x.size(0), x.size(1), bfloat16,
+                         call.view("maxima", maxima, {x.size(0), w.columns}),
+                         call.view<std::int32_t>("argmax", argmax, {x.size(0), w.columns})});
+}
+
+// A fresh tensor faults once a page. With 2 MB pages that cost all but vanishes.
+void advise_huge_pages([[maybe_unused]] py::handle tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr Index kPage = 4096;
+  const auto start = tensor.attr("data_ptr")().cast<Index>();
+  const Index first = round_up(start, kPage), end = start + tensor.attr("nbytes").cast<Index>();
+  if (end > first) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
+// Fastest first.
+py::list instruction_sets() {
+  py::list names;
+#ifdef __x86_64__
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    names.append("avx512");
+  }
+  if (avx2) names.append("avx2");
+#endif
+  names.append("baseline");
+  return names;
+}
+
+}  // namespace
+
+const char* const Call::kDeviceType = "cpu";
+
+void bind_cpu(py::module_& module) {
+  module.def("matmul", matmul)
+      .def("product_max", product_max)
+      .def("advise_huge_pages", advise_huge_pages)
+      .def("instruction_sets", instruction_sets);
+}
+
+}  // namespace pcssl

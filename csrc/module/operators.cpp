@@ -1,0 +1,211 @@
+// Checks each primitive's tensors against one another, then launches the back end's kernel.
+#include "edge_conv/edge_conv.h"
+#include "knn/knn.h"
+#include "module/call.h"
+#include "moments/moments.h"
+#include "norm/norm.h"
+#include "pooled_linear/pooled_linear.h"
+#include "views/views.h"
+
+namespace pcssl {
+namespace {
+
+using Tensor = py::handle;
+
+View<float> matrix(const Call& call, const char* name, Tensor tensor) {
+  const auto view = call.view(name, tensor, {kAny, kAny});
+  require_between("the number of channels", view.size(1), 1);
+  return view;
+}
+
+View<float> clouds(const Call& call, const char* name, Tensor tensor) {
+  const auto view = call.view(name, tensor, {kAny, kAny, kAny});
+  require_between("the number of points", view.size(1), 1);
+  require_between("the number of channels", view.size(2), 1);
+  return view;
+}
+
+Activation activation(const Call& call, Tensor affine, Index channels, float slope) {
+  return {call.view("affine", affine, {3, channels}), channels, slope};
+}
+
+Edges edges(const Call& call, Tensor pq_tensor, Tensor neighbor_tensor) {
+  const auto pq = clouds(call, "pq", pq_tensor);
+  const Index B = pq.size(0), N = pq.size(1), C = pq.size(2) / 2;
+  call.view("pq", pq_tensor, {B, N, 2 * C});
+  const auto neighbors = call.view<Index>("neighbors", neighbor_tensor, {B, N, kAny});
+  require_between("k", neighbors.size(2), 1, kMostEdgeNeighbors);
+  return {pq, neighbors, B, N, C, neighbors.size(2)};
+}
+
+void knn(py::handle context, Tensor x_tensor, Tensor out) {
+  const Call call(context);
+  const auto x = clouds(call, "x", x_tensor);
+  const auto neighbors = call.view<Index>("neighbors", out, {x.size(0), x.size(1), kAny});
+  require_between("k", neighbors.size(2), 1, x.size(1));
+  call.launch(Knn{x, x.size(0), x.size(1), x.size(2), neighbors.size(2), neighbors});
+}
+
+void column_sums(py::handle context, Tensor y_tensor, Tensor sums) {
+  const Call call(context);
+  const auto y = matrix(call, "y", y_tensor);
+  call.launch(ColumnSums{y, y.size(0), y.size(1), call.view<double>("sums", sums, {2, y.size(1)})});
+}
+
+void normalize(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tensor out) {
+  const Call call(context);
+  const auto y = matrix(call, "y", y_tensor);
+  const Index M = y.size(0), C = y.size(1);
+  call.launch(Normalize{y, M, activation(call, affine, C, slope), call.view("out", out, {M, C})});
+}
+
+void gradient_sums(py::handle context, Tensor y_tensor, Tensor gradient, Tensor affine, float slope,
+                   Tensor sums) {
+  const Call call(context);
+  const auto y = matrix(call, "y", y_tensor);
+  const Index M = y.size(0), C = y.size(1);
+  call.launch(GradientSums{y, call.view("gradient", gradient, {M, C}), M,
+                           activation(call, affine, C, slope),
+                           call.view<double>("sums", sums, {2, C})});
+}
+
+void normalize_gradient(py::handle context, Tensor y_tensor, Tensor gradient, Tensor affine,
+                        float slope, Tensor corrections, Tensor out) {
+  const Call call(context);
+  const auto y = matrix(call, "y", y_tensor);
+  const Index M = y.size(0), C = y.size(1);
+  call.launch(NormalizeGradient{
+      y, call.view("gradient", gradient, {M, C}), M, activation(call, affine, C, slope),
+      call.view("corrections", corrections, {2, C}), call.view("out", out, {M, C})});
+}
+
+void edge_reduce(py::handle context, Tensor pq, Tensor neighbors, Tensor gamma, Tensor winners,
+                 Tensor slots, Tensor sums) {
+  const Call call(context);
+  const Edges graph = edges(call, pq, neighbors);
+  const Index B = graph.clouds, N = graph.points, C = graph.channels;
+  call.launch(EdgeReduce{
+      graph, call.view("gamma", gamma, {C}), call.view("winners", winners, {B, N, C}),
+      call.view<std::uint8_t>("slots", slots, {B, N, C}), call.view<double>("sums", sums, {2, C})});
+}
+
+void edge_gradient(py::handle context, Tensor pq, Tensor neighbors, Tensor winners, Tensor slots,
+                   Tensor gradient, Tensor affine, float slope, Tensor corrections, Tensor out) {
+  const Call call(context);
+  const Edges graph = edges(call, pq, neighbors);
+  const Index B = graph.clouds, N = graph.points, C = graph.channels;
+  call.launch(EdgeGradient{
+      graph, call.view("winners", winners, {B, N, C}), call.view("gradient", gradient, {B, N, C}),
+      call.view<std::uint8_t>("slots", slots, {B, N, C}), activation(call, affine, C, slope),
+      call.view("corrections", corrections, {2, C}), call.view("out", out, {B, N, 2 * C})});
+}
+
+void pool(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tensor pooled,
+          Tensor argmax) {
+  const Call call(context);
+  const auto y = clouds(call, "y", y_tensor);
+  const Index B = y.size(0), N = y.size(1), C = y.size(2);
+  call.launch(Pool{y, B, N, activation(call, affine, C, slope),
+                   call.view("pooled", pooled, {4, B, C}),
+                   call.view<std::int32_t>("argmax", argmax, {B, C})});
+}
+
+void pool_gradient(py::handle context, Tensor y_tensor, Tensor gradient, Tensor argmax,
+                   Tensor affine, float slope, Tensor corrections, Tensor out) {
+  const Call call(context);
+  const auto y = clouds(call, "y", y_tensor);
+  const Index B = y.size(0), N = y.size(1), C = y.size(2);
+  call.launch(PoolGradient{
+      y, call.view("gradient", gradient, {B, 2 * C}),
+      call.view<std::int32_t>("argmax", argmax, {B, C}), B, N, activation(call, affine, C, slope),
+      call.view("corrections", corrections, {2, C}), call.view("out", out, {B, N, C})});
+}
+
+void winner_gradient(py::handle context, Tensor x_tensor, Tensor weight_tensor, Tensor gradient,
+                     Tensor argmax, Tensor offset, Tensor x_gradient, Tensor weight_gradient) {
+  const Call call(context);
+  const auto x = clouds(call, "x", x_tensor);
+  const Index B = x.size(0), N = x.size(1), K = x.size(2);
+  const auto weight = call.view("weight", weight_tensor, {kAny, K});
+  const Index C = weight.size(0);
+  call.launch(WinnerGradient{x, weight, call.view("gradient", gradient, {B, C}),
+                             call.view<std::int32_t>("argmax", argmax, {B, C}), B, N, K, C,
+                             call.view("offset", offset, {K}),
+                             call.view("x_gradient", x_gradient, {B, N, K}),
+                             call.view("weight_gradient", weight_gradient, {C, K})});
+}
+
+MixedMoments pair_polynomials(const Call& call, Tensor z_tensor, Tensor polynomial_tensor) {
+  const auto z = matrix(call, "z", z_tensor);
+  const Index B = z.size(0);
+  const auto polynomials = call.view<double>("polynomials", polynomial_tensor, {B, B, kAny});
+  require_between("the order", polynomials.size(2), 1, kHighestOrder);
+  return {z, B, z.size(1), static_cast<int>(polynomials.size(2)), polynomials};
+}
+
+void mixed_moments(py::handle context, Tensor z, Tensor polynomials) {
+  const Call call(context);
+  call.launch(pair_polynomials(call, z, polynomials));
+}
+
+void mixed_moments_gradient(py::handle context, Tensor z, Tensor polynomials, Tensor weights,
+                            Tensor out) {
+  const Call call(context);
+  const MixedMoments p = pair_polynomials(call, z, polynomials);
+  call.launch(MixedMomentsGradient{p.z, p.samples, p.features, p.order, p.polynomials,
+                                   call.view<double>("weights", weights, {p.order}),
+                                   call.view("out", out, {p.samples, p.features})});
+}
+
+void invariance(py::handle context, Tensor a_tensor, Tensor b, Tensor terms, Tensor a_gradient,
+                Tensor b_gradient) {
+  const Call call(context);
+  const auto a = matrix(call, "a", a_tensor);
+  const Index B = a.size(0), D = a.size(1);
+  call.launch(Invariance{a, call.view("b", b, {B, D}), B, D, call.view("terms", terms, {D}),
+                         call.view("a_gradient", a_gradient, {B, D}),
+                         call.view("b_gradient", b_gradient, {B, D})});
+}
+
+void views(py::handle context, Tensor stored_tensor, Tensor batch_tensor, Tensor hard,
+           Tensor policies, Tensor step, std::uint64_t seed, Index first_position,
+           Tensor xyz_tensor, Tensor source, Tensor linear) {
+  const Call call(context);
+  const auto stored = call.view("stored", stored_tensor, {kAny, kAny, 3});
+  const auto batch = call.view<Index>("batch", batch_tensor, {kAny});
+  const Index B = batch.size(0);
+  const auto xyz = call.view("xyz", xyz_tensor, {kAny, B, kAny, 3});
+  const Index V = xyz.size(0), N = xyz.size(2);
+  require_between("the number of stored clouds", stored.size(0), 1);
+  require_between("the number of stored points", stored.size(1), 1);
+  require_between("the number of points", N, 1);
+  require_between("the number of views", V, 1, 65535);
+  const float* rows = call.view("policies", policies, {2, kPolicyFields});
+  call.launch(Views{stored, batch, call.view<bool>("hard", hard, {B}),
+                    reinterpret_cast<const Policy*>(rows), call.view<Index>("step", step, {}), seed,
+                    first_position, stored.size(0), stored.size(1), B, V, N, xyz,
+                    call.view<Index>("source", source, {V, B, N}),
+                    call.view("linear", linear, {V, B, 3, 3})});
+}
+
+}  // namespace
+
+void bind_operators(py::module_& module) {
+  module.attr("source_digest") = source_digest();
+  module.def("knn", knn)
+      .def("column_sums", column_sums)
+      .def("normalize", normalize)
+      .def("gradient_sums", gradient_sums)
+      .def("normalize_gradient", normalize_gradient)
+      .def("edge_reduce", edge_reduce)
+      .def("edge_gradient", edge_gradient)
+      .def("pool", pool)
+      .def("pool_gradient", pool_gradient)
+      .def("winner_gradient", winner_gradient)
+      .def("mixed_moments", mixed_moments)
+      .def("mixed_moments_gradient", mixed_moments_gradient)
+      .def("invariance", invariance)
+      .def("views", views);
+}
+
+}  // namespace pcssl

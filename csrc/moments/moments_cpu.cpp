@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <type_traits>
+
+#include "common/parallel.h"
+#include "common/simd.h"
+#include "moments/moments.h"
+
+namespace pcssl {
+namespace {
+
+constexpr Index kWidth = kLanes / 2;  // doubles in a vector
+constexpr int kVectors = 4;           // independent chains, to hide the latency of each
+constexpr Index kBlock = kVectors * kWidth;
+constexpr Index kFeaturesPerTask = 128;
+
+// Calls body(order), as a constant for the usual orders so that their loops unroll.
+template <class Body>
+void with_order(int order, Body body) {
+  switch (order) {
+    case 2:
+      return body(std::integral_constant<int, 2>{});
+    case 3:
+      return body(std::integral_constant<int, 3>{});
+    case 4:
+      return body(std::integral_constant<int, 4>{});
+    case 5:
+      return body(std::integral_constant<int, 5>{});
+    default:
+      return body(order);
+  }
+}
+
+template <class Order>
+constexpr int kCapacity = Order::value;
+template <>
+constexpr int kCapacity<int> = kHighestOrder;
+
+// z standardised, with sample b's feature d at b * sample_stride + d * feature_stride.
+const double* standardize(const float* z, Index samples, Index features, Index sample_stride,
+                          Index feature_stride, Index size, const Launch& launch) {
+  thread_local Scratch<double> scratch;
+  double* const out = scratch.reserve(size);
+  std::fill_n(out, size, 0.0);
+  parallel_ranges(launch, features, kFeaturesPerTask, [&](Index begin, Index end) {
+    for (Index d = begin; d < end; ++d) {
+      const Feature feature(z + d, samples, features);
+      for (Index b = 0; b < samples; ++b) out[b * sample_stride + d * feature_stride] = feature[b];
+    }
+  });
+  return out;
+}
+
+// The pairs of sample b with the block of samples from `first`, and their mirror images.
+template <class Order>
+void sweep_pairs(const MixedMoments& p, Order order, const double* z, Index stride, Index b,
+                 Index first) {
+  Doubles e[kVectors][kCapacity<Order>] = {};
+  for (Index d = 0; d < p.features; ++d, z += stride) {
+    PCSSL_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      include_factor(e[v], order, z[b] * load<Doubles>(z + first + v * kWidth));
+    }
+  }
+  double found[kCapacity<Order>][kBlock];
+  for (int r = 0; r < order; ++r) {
+    PCSSL_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(found[r] + v * kWidth, e[v][r]);
+  }
+  for (Index c = first; c < smaller(first + kBlock, b + 1); ++c) {
+    for (int r = 0; r < order; ++r) {
+      p.polynomials[(b * p.samples + c) * order + r] = found[r][c - first];
+      p.polynomials[(c * p.samples + b) * order + r] = found[r][c - first];
+    }
+  }
+}
+
+// The gradient at sample b's standardised features. Each pair counts twice, as (b, c) and (c, b).
+template <class Order>
+void differentiate_sample(const MixedMomentsGradient& p, Order order, const double* z, Index stride,
+                          Index b, double* out) {
+  thread_local Scratch<double> scratch;
+  double* const coefficients = scratch.reserve(p.samples * order);
+  for (Index c = 0; c < p.samples; ++c) {
+    const double* e = p.polynomials + (b * p.samples + c) * order;
+    for (int m = 0; m < order; ++m) {
+      coefficients[c * order + m] = slope_coefficient(e, p.weights, order, m);
+    }
+  }
+  const double* const own = z + b * stride;
+  if (order > kHighestSafeOrder) {
+    std::fill_n(out, p.features, 0.0);
+    for (Index c = 0; c < p.samples; ++c) {
+      const double* other = z + c * stride;
+      for (Index d = 0; d < p.features; ++d) {
+        out[d] +=
+            2 * other[d] *
+            checked_slope(coefficients + c * order, p.weights, order, own, other, p.features, d);
+      }
+    }
+    return;
+  }
+  for (Index d = 0; d < p.features; d += kBlock) {
+    Doubles sums[kVectors] = {};
+    for (Index c = 0; c < p.samples; ++c) {
+      PCSSL_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Doubles other = load<Doubles>(z + c * stride + d + v * kWidth);
+        const Doubles u = other * load<Doubles>(own + d + v * kWidth);
+        sums[v] += other * slope_at(coefficients + c * order, order, u);
+      }
+    }
+    PCSSL_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(out + d + v * kWidth, 2 * sums[v]);
+  }
+}
+
+// Whole blocks, and one cache line more so that rows do not compete for a cache set.
+Index padded(Index count) { return round_up(count, kBlock) + 8; }
+
+}  // namespace
+
+void run(const MixedMoments& p, const Launch& launch) {
+  const Index stride = padded(p.samples);
+  const double* z = standardize(p.z, p.samples, p.features, 1, stride, p.features * stride, launch);
+  with_order(p.order, [&](auto order) {
+    parallel_for(launch, p.samples, [&](Index task) {
+      const Index b = p.samples - 1 - task;  // the longest rows first
+      for (Index first = 0; first <= b; first += kBlock) sweep_pairs(p, order, z, stride, b, first);
+    });
+  });
+}
+
+void run(const MixedMomentsGradient& p, const Launch& launch) {
+  thread_local Scratch<double> scratch;
+  const Index stride = padded(p.features), size = p.samples * stride;
+  const double* z = standardize(p.z, p.samples, p.features, stride, 1, size, launch);
+  double* const gradient = scratch.reserve(size);
+  with_order(p.order, [&](auto order) {
+    parallel_for(launch, p.samples, [&](Index b) {
+      differentiate_sample(p, order, z, stride, b, gradient + b * stride);
+    });
+  });
+  parallel_ranges(launch, p.features, kFeaturesPerTask, [&](Index begin, Index end) {
+    for (Index d = begin; d < end; ++d) {
+      Feature(p.z + d, p.samples, p.features)
+          .pull_back(p.samples, [&](Index b) { return gradient[b * stride + d]; }, p.out + d);
+    }
+  });
+}
+
+void run(const Invariance& p, const Launch& launch) {
+  parallel_ranges(launch, p.features, kFeaturesPerTask, [&](Index begin, Index end) {
+    for (Index d = begin; d < end; ++d) invariance_of_feature(p, d);
+  });
+}
+
+}  // namespace pcssl

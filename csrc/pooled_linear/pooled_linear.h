@@ -1,0 +1,44 @@
+// Pooling over the points of y = x w^T, after BatchNorm and the activation.
+#pragma once
+
+#include "norm/norm.h"
+
+namespace pcssl {
+
+// Everything that max and mean pooling and their backward reduction need, in one pass over y.
+struct Pool {
+  const float* y;  // (B, N, C)
+  Index clouds, points;
+  Activation activation;
+  // (4, B, C): the y whose activation is largest; then the means, over points, of the activation,
+  // of its derivative, and of that derivative times (y - mean)
+  float* pooled;
+  std::int32_t* argmax;  // (B, C)
+};
+void run(const Pool&, const Launch&);
+
+struct PoolGradient {
+  const float* y;         // (B, N, C)
+  const float* gradient;  // (B, 2C): at the maxima, then at the means
+  const std::int32_t* argmax;
+  Index clouds, points;
+  Activation activation;
+  const float* corrections;  // (2, C)
+  float* out;                // (B, N, C)
+};
+void run(const PoolGradient&, const Launch&);
+
+// Products with the sparse matrix G that holds `gradient` at each cloud's winning points.
+struct WinnerGradient {
+  const float* x;              // (B, N, K)
+  const float* weight;         // (C, K)
+  const float* gradient;       // (B, C)
+  const std::int32_t* argmax;  // (B, C)
+  Index clouds, points, depth, channels;
+  const float* offset;     // (K)
+  float* x_gradient;       // (B, N, K), to which G weight + offset is added
+  float* weight_gradient;  // (C, K), set to G^T x
+};
+void run(const WinnerGradient&, const Launch&);
+
+}  // namespace pcssl
