@@ -1,0 +1,122 @@
+"""What is timed. Each function sets up one contender and returns its Work.
+
+A side is "pcssl" or names a peer. All sides get the same input and the same initial weights.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from bench import textbook
+from pcssl import encoders, ops
+from pcssl.augment.policy import ViewPolicy
+from pcssl.augment.views import ViewMaker
+from pcssl.encoders import layers
+from pcssl.ops.backends import cpu_backend
+
+
+class Work(NamedTuple):
+    run: Callable[[], torch.Tensor]
+    # A number from run's result, on which all sides must agree.
+    digest: Callable[[torch.Tensor], torch.Tensor] = torch.sum
+
+
+def _training(side, module, *inputs, input_gradient=False):
+    """Forward and backward, with a dense gradient arriving at the output."""
+    leaves = [*module.parameters(), *([inputs[0].requires_grad_()] if input_gradient else [])]
+    arriving = []
+
+    def run():
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled="bfloat16" in side):
+            out = module(*inputs)
+        if not arriving:
+            arriving.append(torch.randn_like(out))
+        torch.autograd.grad(out, leaves, arriving)
+        return out.detach()
+
+    return Work(run, lambda out: out.abs().mean())
+
+
+def _ours(side):
+    return side.startswith("pcssl")
+
+
+def step(side, encoder, clouds, points):
+    x = torch.randn(clouds, points, 3)
+    return _training(
+        side, encoders.create(encoder) if _ours(side) else textbook.ENCODERS[encoder](), x
+    )
+
+
+def knn(side, clouds, points, channels, k=20, repeated=0.0):
+    x = torch.randn(clouds, points, channels)
+    x = torch.where(torch.rand(clouds, points, 1) < repeated, x[:, :1], x)
+    search = ops.knn if _ours(side) else textbook.knn
+
+    def mean_distance(neighbors):
+        return (x[0, neighbors[0]] - x[0, :, None]).norm(dim=-1).mean()
+
+    return Work(lambda: search(x, k), mean_distance)
+
+
+def edge_conv(side, clouds, points, inputs, outputs, k=20):
+    x = torch.randn(clouds, points, inputs)
+    layer = (layers if _ours(side) else textbook).EdgeConv(inputs, outputs)
+    return _training(side, layer, x, ops.knn(x[..., :3], k), input_gradient=True)
+
+
+def linear_norm(side, clouds, points, inputs, outputs):
+    x = torch.randn(clouds, points, inputs)
+    layer = (layers.LinearNorm if _ours(side) else textbook.Unit)(inputs, outputs)
+    return _training(side, layer, x, input_gradient=True)
+
+
+def pooled_linear(side, clouds, points, inputs, outputs, pooling):
+    x = torch.randn(clouds, points, inputs)
+    make = layers.PooledLinear if _ours(side) else textbook.Pooled
+    return _training(side, make(inputs, outputs, 0.2, pooling=pooling), x, input_gradient=True)
+
+
+def mixed_moments(side, samples, features):
+    z = torch.randn(samples, features, requires_grad=True)
+    forms = {"pcssl": ops.mixed_moments, "textbook": textbook.dense_moments}
+    moments = forms.get(side, textbook.pair_moments)
+
+    def run():
+        loss = moments(z).sum()
+        torch.autograd.grad(loss, z)
+        return loss.detach()
+
+    return Work(run)
+
+
+def views(side, clouds, points, stored=1024):
+    """`clouds` views in all, with every operation on. The peer is the batched reference."""
+    policy = ViewPolicy(
+        crop_probability=1,
+        drop_probability=1,
+        normalize=True,
+        flip=(0.5, 0, 0.5),
+        scale=(0.8, 1.25),
+        rotation="up",
+        perturb_sigma=0.06,
+        translate=0.1,
+        shift=0.1,
+        jitter_sigma=0.01,
+        dropout=0.875,
+    )
+    xyz, batch = torch.rand(1000, stored, 3), torch.randperm(1000)[: clouds // 2]
+    maker, zero = ViewMaker(policy, policy, points, 0, xyz.device), torch.tensor(0)
+
+    def run():
+        return maker(xyz, batch, zero, zero).xyz
+
+    return Work(run if _ours(side) else ops.use_backend("reference")(run), torch.std)
+
+
+def product(side, rows, depth, columns):
+    a, b, out = torch.randn(rows, depth), torch.randn(depth, columns), torch.zeros(rows, columns)
+    if _ours(side):
+        return Work(lambda: cpu_backend().matmul(a, b, out), torch.std)
+    return Work(lambda: torch.mm(a, b, out=out), torch.std)

@@ -1,0 +1,57 @@
+"""Makes a batch's views from an easy and a hard policy."""
+
+import torch
+from torch import Tensor
+
+from pcssl.augment.policy import ViewPolicy
+from pcssl.ops.views import Views, make_views
+from pcssl.ops.views_reference import Policy
+
+
+def policy_row(policy: ViewPolicy) -> Tensor:
+    """A policy as the view operator takes it."""
+    fields = policy.model_dump()
+    fields["crop_least"], fields["crop_most"] = fields.pop("crop_side")
+    fields["drop_least"], fields["drop_most"] = fields.pop("drop_side")
+    fields["scale_least"], fields["scale_most"] = fields.pop("scale")
+    fields["flip_x"], fields["flip_y"], fields["flip_z"] = fields.pop("flip")
+    fields["boxes_on_points"] = fields.pop("box_placement") == "point"
+    fields["crop_aspect"] = policy.crop_aspect or 0
+    fields["rotation"] = ("none", "up", "any").index(policy.rotation)
+    return torch.tensor(Policy(**fields), dtype=torch.float32)
+
+
+class ViewMaker:
+    """Two views of each cloud, as a function of seed, step and place in the batch."""
+
+    def __init__(
+        self,
+        easy: ViewPolicy,
+        hard: ViewPolicy,
+        points: int,
+        seed: int,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.policies = torch.stack([policy_row(easy), policy_row(hard)]).to(device)
+        self.points, self.seed = points, seed
+
+    def __call__(
+        self,
+        xyz: Tensor,
+        indices: Tensor,
+        step: Tensor,
+        hard_count: Tensor,
+        first_position: int = 0,
+    ) -> Views:
+        """Views of xyz[indices]. The first `hard_count` places of the global batch are hard."""
+        positions = torch.arange(first_position, first_position + len(indices), device=xyz.device)
+        return make_views(
+            xyz,
+            indices,
+            positions < hard_count,
+            self.policies,
+            step,
+            seed=self.seed,
+            points=self.points,
+            first_position=first_position,
+        )

@@ -1,0 +1,25 @@
+"""Networks from clouds (B, N, C) to features (B, F), by name."""
+
+from typing import TYPE_CHECKING, Any
+
+from pcssl.registry import Registry
+
+if TYPE_CHECKING:
+    from pcssl.encoders.base import Encoder
+
+ENCODERS = Registry(
+    "encoder",
+    {
+        "dgcnn": "pcssl.encoders.dgcnn:DGCNN",
+        "pointnet": "pcssl.encoders.pointnet:PointNet",
+        "pointnet-tnet": "pcssl.encoders.pointnet:AlignedPointNet",
+    },
+)
+
+
+def create(name: str, **options: Any) -> "Encoder":
+    """A newly initialised encoder. pcssl.encoders.options lists each one's options."""
+    from pcssl.encoders.options import resolve_options
+
+    encoder: Encoder = ENCODERS.load(name)(resolve_options(name, options))
+    return encoder

@@ -1,0 +1,26 @@
+"""Native operators, each with the plain PyTorch reference that specifies it.
+
+Shapes: B clouds, N points, C channels, k neighbours, D features. Tensors are channels-last.
+"""
+
+from pcssl.ops.backends import backend_name, use_backend
+from pcssl.ops.edge_conv import edge_conv
+from pcssl.ops.knn import knn
+from pcssl.ops.linear_norm import linear_norm
+from pcssl.ops.moments import invariance, mixed_moments
+from pcssl.ops.norm import NormParameters
+from pcssl.ops.pooled_linear import pooled_linear
+from pcssl.ops.views import make_views
+
+__all__ = [
+    "NormParameters",
+    "backend_name",
+    "edge_conv",
+    "invariance",
+    "knn",
+    "linear_norm",
+    "make_views",
+    "mixed_moments",
+    "pooled_linear",
+    "use_backend",
+]

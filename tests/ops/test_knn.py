@@ -1,0 +1,131 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pcssl import ops
+from tests.ops.cases import normal, with_repeats
+
+
+def native_knn(backend, x, k):
+    return ops.knn(x.to(backend.device), k).cpu()
+
+
+def assert_valid(neighbors, points):
+    assert neighbors.dtype == torch.int64
+    assert (neighbors[..., 0] == torch.arange(points)).all()
+    ordered = neighbors.sort(dim=-1).values
+    assert ordered.min() >= 0
+    assert ordered.max() < points
+    assert (ordered.diff(dim=-1) > 0).all()
+
+
+def assert_nearest(x, neighbors):
+    """Compares float64 distances, since rounding may swap near ties."""
+    assert_valid(neighbors, x.shape[1])
+    centred = x.double() - x.double().mean(1, keepdim=True)
+    squares = torch.cdist(centred, centred, compute_mode="donot_use_mm_for_euclid_dist").square()
+    expected = squares.topk(neighbors.shape[-1], largest=False).values
+    slack = 4e-6 * centred.square().sum(-1).max()
+    torch.testing.assert_close(squares.gather(2, neighbors), expected, rtol=0, atol=slack)
+
+
+@pytest.mark.parametrize(
+    ("clouds", "points", "channels", "k"),
+    [
+        (1, 1, 3, 1),
+        (2, 5, 1, 5),
+        (1, 300, 3, 20),
+        (3, 129, 2, 22),
+        (2, 200, 4, 40),
+        (1, 257, 5, 64),
+        (2, 131, 64, 20),
+        (1, 150, 131, 65),
+        (1, 333, 9, 200),
+        (9, 64, 17, 1),
+    ],
+)
+def test_finds_the_nearest(backend, clouds, points, channels, k):
+    x = normal(clouds, points, channels)
+    assert_nearest(x, native_knn(backend, x, k))
+
+
+@given(
+    points=st.integers(1, 150), channels=st.integers(1, 40), seed=st.integers(0, 99), data=st.data()
+)
+def test_any_size_with_repeats(backend, points, channels, seed, data):
+    x = with_repeats(normal(2, points, channels, seed=seed), seed / 100, seed)
+    assert_nearest(x, native_knn(backend, x, data.draw(st.integers(1, min(points, 70)))))
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+@pytest.mark.parametrize("k", [7, 30, 90])
+def test_equal_distances_go_by_lower_index(backend, channels, k):
+    # Small integers, mirrored so that the centre is 0, make every score exact.
+    half = (normal(2, 128, channels) * 1.5).round()
+    x = torch.cat([half, -half], dim=1)
+    assert torch.equal(native_knn(backend, x, k), ops.knn(x.double(), k))
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+@pytest.mark.parametrize("share", [0.5, 0.875, 1.0])
+def test_mostly_one_repeated_point(backend, channels, share):
+    x = with_repeats(normal(1, 400, channels), share)
+    assert_nearest(x, native_knn(backend, x, 20))
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+def test_far_from_the_origin(backend, channels):
+    x = normal(2, 150, channels) + 1e4
+    assert_nearest(x, native_knn(backend, x, 10))
+
+
+@pytest.mark.parametrize(("channels", "k"), [(3, 20), (6, 70)])
+@pytest.mark.parametrize("order", ["shuffled", "sorted"])
+def test_more_points_than_one_chunk(cpu_backend, channels, k, order):
+    x = normal(1, 4500, channels)
+    if order == "sorted":
+        x = x[:, x[0, :, 0].argsort()]
+    assert_nearest(x, ops.knn(x, k))
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("bad", [float("nan"), float("inf"), 1e30])
+def test_indices_stay_valid_where_coordinates_are_not_finite(backend, channels, bad):
+    x = normal(2, 70, channels)
+    x[0, ::3, 1], x[1] = bad, bad
+    assert_valid(native_knn(backend, x, 60), 70)
+
+
+def test_a_point_that_is_not_finite_spoils_no_other_row(backend):
+    x = normal(1, 90, 8)
+    spoiled = torch.cat([x, torch.full((1, 1, 8), torch.nan)], dim=1)
+    assert_nearest(x, native_knn(backend, spoiled, 9)[:, :-1])
+
+
+def test_threads_do_not_change_the_result(cpu_backend, set_threads):
+    x, found = normal(1, 301, 24), []
+    for threads in (1, 5):
+        set_threads(threads)
+        found.append(ops.knn(x, 20))
+    assert torch.equal(*found)
+
+
+def test_strided_half_and_empty_inputs(backend):
+    x = normal(2, 6, 50).mT.bfloat16()
+    assert_nearest(x.float(), native_knn(backend, x, 4))
+    assert native_knn(backend, x[:0], 4).shape == (0, 50, 4)
+
+
+def test_reference_finds_the_nearest():
+    x = with_repeats(normal(2, 90, 7), 0.3)
+    assert_nearest(x, ops.knn(x.double(), 12))
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "message"),
+    [((2, 5, 3), 6, "number of points, 5"), ((2, 5, 3), 0, "between 1"), ((5, 3), 2, "B, N, C")],
+)
+def test_bad_arguments_are_named(shape, k, message):
+    with pytest.raises(ValueError, match=message):
+        ops.knn(torch.zeros(shape), k)
