@@ -1,0 +1,3 @@
+from pcssl.cli import main
+
+main()

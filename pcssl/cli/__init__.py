@@ -1,0 +1,39 @@
+"""The `pcssl` command. Commands import the library when they run, so that --help is instant."""
+
+from typing import Annotated
+
+import typer
+
+from pcssl import __version__
+from pcssl.cli import evaluate, pretrain
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("pretrain")(pretrain.pretrain)
+app.add_typer(evaluate.app, name="evaluate")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"pcssl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Self-supervised learning on point clouds. Try: pcssl pretrain --method pointsmile"""
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="pcssl")

@@ -1,0 +1,43 @@
+"""The untrained encoder that every score is compared with."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from pcssl import encoders
+from pcssl.encoders.layers import Norm
+from pcssl.model.description import Component
+from pcssl.model.inference import device_of, in_mode
+from pcssl.model.placement import seeded_weights
+
+CALIBRATION_CLOUDS = 512
+_CALIBRATION_BATCH = 32
+
+
+def untrained_encoder(
+    architecture: Component, clouds: NDArray[np.float32], seed: int, device: torch.device
+) -> nn.Module:
+    """The encoder that a run with `seed` starts from, with BatchNorm calibrated on `clouds`.
+
+    Left at their initial statistics, the layers shrink the features until an SVM scores near
+    chance, which would flatter any training.
+    """
+    with seeded_weights(seed):
+        encoder: nn.Module = encoders.create(architecture.name, **architecture.options)
+    sample = np.random.default_rng(seed).permutation(len(clouds))[:CALIBRATION_CLOUDS]
+    calibrate(encoder.to(device), clouds[sample])
+    return encoder.eval()
+
+
+def calibrate(encoder: nn.Module, clouds: NDArray[np.float32]) -> None:
+    """Set each BatchNorm's running statistics to their mean over batches of (S, N, C) clouds."""
+    momenta = {layer: layer.momentum for layer in encoder.modules() if isinstance(layer, Norm)}
+    for norm in momenta:
+        norm.reset_running_stats()
+        norm.momentum = None
+    with torch.no_grad(), in_mode(encoder, training=True):
+        for batch in np.array_split(clouds, max(1, len(clouds) // _CALIBRATION_BATCH)):
+            encoder(torch.tensor(batch, device=device_of(encoder)))
+    for norm, momentum in momenta.items():
+        norm.momentum = momentum

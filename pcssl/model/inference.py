@@ -1,0 +1,40 @@
+"""Running a frozen encoder over many clouds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+# A CPU is fastest while a batch's activations stay in its cache; a GPU needs enough to fill it.
+_BATCH_POINTS = {"cpu": 16_384, "cuda": 262_144}
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next(module.parameters()).device
+
+
+@contextmanager
+def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
+    """Switch `module` to training or evaluation, then give each layer its own mode back."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.train(training)
+    try:
+        yield
+    finally:
+        for layer, mode in modes:
+            layer.training = mode
+
+
+def extract_features(encoder: nn.Module, clouds: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Encode (S, N, C) clouds as they are into (S, F), leaving the encoder unchanged."""
+    device = device_of(encoder)
+    size = max(1, _BATCH_POINTS.get(device.type, _BATCH_POINTS["cpu"]) // clouds.shape[1])
+    with torch.no_grad(), in_mode(encoder, training=False):
+        features = [
+            encoder(torch.tensor(clouds[start : start + size], device=device)).float().cpu()
+            for start in range(0, len(clouds), size)
+        ]
+    return torch.cat(features).numpy()

@@ -1,0 +1,95 @@
+"""Layering a run's settings: defaults, the model to start from, the recipe, then the user's."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pcssl.data import DEMO
+from pcssl.errors import PcsslError, nearest_hint
+from pcssl.model.description import find_model_file, read_description
+from pcssl.recipes import DEFAULTS
+from pcssl.recipes.recipe import Recipe, find_recipe, read_recipe
+from pcssl.recipes.settings import DEFAULT_ENCODER, PretrainSettings
+from pcssl.recipes.tables import Tables, merge, nest
+from pcssl.recipes.validation import COMPONENT_OPTIONS, validate
+
+
+def resolve(
+    recipe: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> PretrainSettings:
+    """Return every setting of a run.
+
+    Args:
+        recipe: a published recipe's name, or a TOML file.
+        overrides: values by dotted key, or nested tables. They win over everything else.
+
+    Raises:
+        PcsslError: if a setting is unknown or invalid, or a file cannot be read.
+    """
+    chosen = Recipe() if recipe is None else find_recipe(recipe)
+    user = nest(overrides or {})
+    explicit = merge(chosen.common, user)
+    paths = _absolute_paths(explicit)
+    inherited = _inherited(paths["init"]) if "init" in paths else {}
+
+    named_by = [inherited, explicit]
+    names = {
+        "method": _name("method", named_by, default=None),
+        "encoder": _name("encoder", named_by, default=DEFAULT_ENCODER),
+    }
+    recipe_method = chosen.common.get("method", {}).get("name", names["method"])
+    if recipe_method != names["method"]:
+        raise PcsslError(
+            f"The recipe {recipe} is for the method {recipe_method}, not {names['method']}. "
+            "Leave out --method, or pass another recipe."
+        )
+
+    defaults = [] if chosen.standalone else _defaults(names["method"], paths.get("data", DEMO))
+    layers = [each.tables(names["encoder"]) for each in (*defaults, Recipe(inherited), chosen)]
+    components = {kind: {"name": name} for kind, name in names.items()}
+    return validate(merge(*(_only_for(names, layer) for layer in layers), user, components, paths))
+
+
+def _absolute_paths(tables: Tables) -> dict[str, str]:
+    """The data and the model to start from, such that config.toml works from any folder."""
+    paths = {}
+    for key in ("data", "init"):
+        value = tables.get(key)
+        if value is None or (key, value) == ("data", DEMO):
+            continue
+        if not isinstance(value, str | Path):
+            raise PcsslError(f"Invalid setting {key} = {value!r}: it should be a path, in quotes.")
+        paths[key] = str(Path(value).expanduser().absolute())
+    return paths
+
+
+def _inherited(init: str) -> Tables:
+    description = read_description(find_model_file(init))
+    return description.model_dump(mode="json", include={"method", "encoder"})
+
+
+def _name(kind: str, layers: Sequence[Tables], default: str | None) -> str:
+    name = merge(*layers).get(kind, {}).get("name", default)
+    choices = list(COMPONENT_OPTIONS[kind])
+    if name is None:
+        raise PcsslError(f"No {kind} was chosen. Pass --{kind} {' or '.join(choices)}.")
+    if name not in choices:
+        raise PcsslError(
+            f"Unknown {kind} '{name}'.{nearest_hint(str(name), choices)} "
+            f"Choose from {', '.join(choices)}."
+        )
+    return str(name)
+
+
+def _defaults(method: str, data: str) -> list[Recipe]:
+    names = [method, DEMO] if data == DEMO else [method]
+    return [read_recipe(DEFAULTS / f"{name}.toml") for name in names]
+
+
+def _only_for(names: Mapping[str, str], layer: Tables) -> Tables:
+    """Drop the options that a layer gives for another encoder or method than the chosen one."""
+    return {
+        key: value
+        for key, value in layer.items()
+        if key not in names or value.get("name", names[key]) == names[key]
+    }

@@ -1,0 +1,78 @@
+"""From merged tables to checked settings, or to one message that says what is wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from pydantic import BaseModel, ValidationError
+
+from pcssl.augment.policy import ViewPolicy
+from pcssl.encoders.options import OPTIONS as ENCODER_OPTIONS
+from pcssl.errors import PcsslError, nearest_hint
+from pcssl.methods.options import OPTIONS as METHOD_OPTIONS
+from pcssl.recipes.settings import PretrainSettings
+from pcssl.recipes.tables import Tables, dotted_keys
+
+COMPONENT_OPTIONS: dict[str, Mapping[str, type[BaseModel]]] = {
+    "method": METHOD_OPTIONS,
+    "encoder": ENCODER_OPTIONS,
+}
+
+
+def validate(tables: Tables) -> PretrainSettings:
+    """Check `tables`, whose method and encoder are known names, and fill in what is left out."""
+    models = {kind: options[tables[kind]["name"]] for kind, options in COMPONENT_OPTIONS.items()}
+    _check_keys(tables, list(known_keys(PretrainSettings, models | {"views.hard": ViewPolicy})))
+    components = {}
+    for kind, model in models.items():
+        options = dict(tables[kind])
+        name = options.pop("name")
+        with _explained(kind):
+            components[kind] = {"name": name} | model(**options).model_dump(mode="json")
+    with _explained():
+        settings = PretrainSettings.model_validate(tables | components)
+    with _explained("views", "hard"):
+        hard = settings.views.hard_policy.model_dump(mode="json", include=set(settings.views.hard))
+    return settings.model_copy(update={"views": settings.views.model_copy(update={"hard": hard})})
+
+
+def known_keys(
+    model: type[BaseModel], open_tables: Mapping[str, type[BaseModel]], prefix: str = ""
+) -> Iterator[str]:
+    """The dotted names of a model's tables and values; `open_tables` gives those it leaves open."""
+    for name, field in model.model_fields.items():
+        key = prefix + name
+        yield key
+        for table in (field.annotation, open_tables.get(key)):
+            if isinstance(table, type) and hasattr(table, "model_fields"):
+                yield from known_keys(table, open_tables, f"{key}.")
+
+
+def _check_keys(tables: Tables, known: Sequence[str]) -> None:
+    for key in dotted_keys(tables):
+        if key not in known:
+            raise PcsslError(f"Unknown setting '{key}'.{_suggestion(key, known)}")
+
+
+def _suggestion(key: str, known: Sequence[str]) -> str:
+    table, _, name = key.lower().replace("-", "_").rpartition(".")
+    namesakes = [each for each in known if each.rpartition(".")[2] == name]
+    if len(namesakes) == 1:
+        return f" Did you mean '{namesakes[0]}'?"
+    siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == table]
+    choices = f" [{table}] has {', '.join(siblings)}." if table and siblings else ""
+    hint = nearest_hint(key, namesakes) or nearest_hint(key, known)
+    return (hint + choices) or f" The settings are {', '.join(k for k in known if '.' not in k)}."
+
+
+@contextmanager
+def _explained(*table: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        # Past the setting's name, pydantic's location holds list positions and type names.
+        names = [part for part in first["loc"] if isinstance(part, str) and part.isidentifier()]
+        key = ".".join((*table, *names))
+        rule = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        found = "" if isinstance(first["input"], Mapping) else f" = {first['input']!r}"
+        raise PcsslError(f"Invalid setting {key}{found}: {rule.rstrip('.')}.") from error

@@ -1,0 +1,60 @@
+"""What the loop trains."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from pcssl.augment.curriculum import Curriculum
+from pcssl.augment.views import ViewMaker
+from pcssl.methods.base import Method, Objective
+from pcssl.training.plan import Plan
+
+
+class Task(nn.Module):
+    """Networks and data that turn a batch of cloud indices into a loss."""
+
+    def prepare(self, step: int, plan: Plan) -> Mapping[str, float]:
+        """Write the task's scheduled values into its tensors, and return them for the log."""
+        return {}
+
+    def forward(self, indices: Tensor, step: Tensor) -> Objective:
+        """The loss of the clouds at (B,) `indices`, with no read of a tensor on the host."""
+        raise NotImplementedError
+
+    def after_step(self, step: Tensor) -> None:
+        """Called once the optimiser has stepped."""
+
+
+class Pretraining(Task):
+    """An encoder and a method, fed with two views of each of the (S, P, 3) clouds in `xyz`."""
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        method: Method,
+        xyz: Tensor,
+        view_maker: ViewMaker,
+        curriculum: Curriculum,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder.to(xyz.device)
+        self.method = method.to(xyz.device)
+        self.xyz = xyz
+        self.view_maker = view_maker
+        self.curriculum = curriculum
+        self.hard_count = torch.zeros((), dtype=torch.int64, device=xyz.device)
+
+    def prepare(self, step: int, plan: Plan) -> Mapping[str, float]:
+        batch_size = plan.options.batch_size
+        count = self.curriculum.hard_count(step, plan.total_steps, batch_size)
+        self.hard_count.fill_(count)
+        return {"hard_share": count / batch_size}
+
+    def forward(self, indices: Tensor, step: Tensor) -> Objective:
+        views = self.view_maker(self.xyz, indices, step, self.hard_count)
+        objective: Objective = self.method(self.encoder, views.xyz.unbind(), step)
+        return objective
+
+    def after_step(self, step: Tensor) -> None:
+        self.method.after_step(self.encoder, step)

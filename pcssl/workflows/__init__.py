@@ -1,0 +1,1 @@
+"""What the commands call: each workflow joins data, networks, training and files."""

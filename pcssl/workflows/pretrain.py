@@ -1,0 +1,98 @@
+"""Pre-training: from a user's settings to a run folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pcssl.data import open_data
+from pcssl.errors import PcsslError
+from pcssl.model.description import find_model_file
+from pcssl.recipes.resolve import resolve
+from pcssl.recipes.tables import merge, nest
+from pcssl.workflows.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from pcssl.workflows.pretrain_run import PretrainResult
+
+
+def pretrain(
+    method: str | None = None,
+    *,
+    encoder: str | None = None,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    recipe: str | Path | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    points: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    init: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> "PretrainResult":
+    """Pre-train an encoder without labels, as `pcssl pretrain` does.
+
+    An argument left at None takes its value from `settings`, the recipe or the defaults, in that
+    order.
+
+    Args:
+        method: pointsmile or pointmoment.
+        encoder: dgcnn (the default), pointnet or pointnet-tnet.
+        data: a benchmark's folder, or "demo" (the default). Only its training split is read.
+        out: the run folder; by default a new one under ./runs.
+        recipe: a published recipe's name, or a TOML file such as a run's config.toml.
+        epochs: passes over the training split.
+        batch_size: clouds in each step.
+        points: points in each view.
+        seed: fixes the first weights, the order of the clouds and the views.
+        device: auto (the default), cpu, cuda or cuda:N.
+        precision: float32 (the default) or bfloat16.
+        init: a run folder or model file to go on from.
+        settings: any other settings, by dotted key: {"optimizer.lr": 0.01}.
+        force: replace the run that `out` holds.
+        progress: show progress on stderr.
+
+    Raises:
+        PcsslError: for bad input, before anything is written; or if training diverges.
+    """
+    arguments = {
+        "method": method,
+        "encoder": encoder,
+        "data": data,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "points": points,
+        "seed": seed,
+        "device": device,
+        "precision": precision,
+        "init": init,
+    }
+    given = {key: value for key, value in arguments.items() if value is not None}
+    resolved = resolve(recipe, merge(nest(settings or {}), nest(given)))
+
+    if out is None:
+        folder = RunFolder.fresh(f"{resolved.method.name}-{resolved.encoder.name}")
+    else:
+        folder = RunFolder(Path(out).expanduser(), force)
+    if resolved.init and find_model_file(resolved.init).resolve() == folder.model.resolve():
+        raise PcsslError(
+            f"This run would replace {folder.model}, the model that it starts from. "
+            "Pass --out a new folder."
+        )
+    folder.check()
+
+    data_set = open_data(resolved.data)
+    clouds = data_set.read("train")
+    if len(clouds) < resolved.batch_size:
+        raise PcsslError(
+            f"The training split has {len(clouds)} clouds, fewer than one batch of "
+            f"{resolved.batch_size}. Lower --batch-size (2 is the least), or add clouds."
+        )
+
+    # Imported late, so that the mistakes above are reported without the wait for torch.
+    from pcssl.workflows.pretrain_run import run_pretraining
+
+    return run_pretraining(resolved, data_set, clouds, folder, progress)

@@ -1,0 +1,144 @@
+"""A pre-training run whose settings, data and folder have been checked."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcssl import __version__
+from pcssl.augment.views import ViewMaker
+from pcssl.data import DEMO, Clouds, DataSet
+from pcssl.model.description import PROTOCOL_POINTS, Description, Origin, Preprocessing
+from pcssl.model.file import load, save
+from pcssl.model.placement import choose_device
+from pcssl.model.pretrained import Model
+from pcssl.ops import backend_name
+from pcssl.recipes.recipe import recipe_text
+from pcssl.recipes.settings import PretrainSettings
+from pcssl.training.loop import Callback, Record, train
+from pcssl.training.metrics_log import MetricsLog
+from pcssl.training.periodic_probe import periodic_probe
+from pcssl.training.plan import Plan
+from pcssl.training.progress import ProgressDisplay
+from pcssl.training.task import Pretraining
+from pcssl.workflows.checks import check_encoder_input
+from pcssl.workflows.networks import create_networks, go_on_from
+from pcssl.workflows.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PretrainResult:
+    """A finished run.
+
+    Attributes:
+        folder: the run folder, which `pcssl.load` takes.
+        model_file: its model.safetensors.
+        model: the trained model, ready to embed.
+        settings: every resolved setting.
+        metrics: the last row of metrics.jsonl.
+    """
+
+    folder: Path
+    model_file: Path
+    model: Model
+    settings: PretrainSettings
+    metrics: Record
+
+    def to_json(self) -> dict[str, Any]:
+        description = self.model.description
+        return {
+            "run": str(self.folder),
+            "model": str(self.model_file),
+            "method": description.method.name,
+            "encoder": description.encoder.name,
+            **description.origin.model_dump(include={"data", "clouds", "device", "backend"}),
+            **self.metrics,
+        }
+
+
+def run_pretraining(
+    settings: PretrainSettings, data: DataSet, clouds: Clouds, folder: RunFolder, progress: bool
+) -> PretrainResult:
+    """Train on `clouds`, the training split of `data`, and fill `folder`."""
+    device = choose_device(settings.device)
+    encoder, method = create_networks(settings)
+    check_encoder_input(encoder, clouds.points, settings.points)
+    start = load(settings.init) if settings.init else None
+    if start is not None:
+        go_on_from(start, encoder, method, settings)
+
+    views = settings.views
+    view_maker = ViewMaker(views.easy, views.hard_policy, settings.points, settings.seed, device)
+    xyz = torch.from_numpy(clouds.xyz).to(device)
+    task = Pretraining(encoder, method, xyz, view_maker, settings.curriculum)
+    plan = Plan(settings, len(clouds))
+    description = _describe(settings, data, clouds, plan, device, start)
+
+    folder.begin(recipe_text(settings))
+    _announce(settings, description.origin, clouds, folder)
+    callbacks: list[Callback] = [MetricsLog(folder.metrics)]
+    probe_points = min(settings.points, description.preprocessing.points)
+    if probe := periodic_probe(encoder, clouds, probe_points, settings.probe, plan):
+        callbacks.append(probe)
+    with ExitStack() as stack:
+        if progress:
+            callbacks.append(stack.enter_context(ProgressDisplay(plan)))
+        metrics = train(task, plan, callbacks)
+
+    task.zero_grad()
+    model = Model(encoder.eval(), description, method.state_dict())
+    save(model, folder.model)
+    return PretrainResult(folder.path, folder.model, model, settings, metrics)
+
+
+def _describe(
+    settings: PretrainSettings,
+    data: DataSet,
+    clouds: Clouds,
+    plan: Plan,
+    device: torch.device,
+    start: Model | None,
+) -> Description:
+    recorded_elsewhere = {"method", "encoder", "data", "init", "seed", "device"}
+    origin = Origin(
+        data=data.name,
+        clouds=len(clouds),
+        seed=settings.seed,
+        steps=plan.total_steps,
+        device=str(device),
+        backend=backend_name(device),
+        versions={"pcssl": __version__, "torch": str(torch.__version__)},
+        settings=settings.model_dump(mode="json", exclude=recorded_elsewhere),
+        initialized_from=start.description.origin if start else None,
+    )
+    points = min(clouds.points, max(PROTOCOL_POINTS, settings.points))
+    return Description(
+        encoder=settings.encoder,
+        method=settings.method,
+        preprocessing=Preprocessing(points=points),
+        class_names=data.class_names,
+        origin=origin,
+    )
+
+
+def _announce(
+    settings: PretrainSettings, origin: Origin, clouds: Clouds, folder: RunFolder
+) -> None:
+    if settings.data == DEMO:
+        logger.info("Training on generated demo data. To train on your own, pass --data FOLDER.")
+    if settings.points > clouds.points:
+        logger.info(
+            "The clouds have %d points, so views of %d repeat some; --points %d is faster.",
+            *(clouds.points, settings.points, clouds.points),
+        )
+    logger.info(
+        f"{settings.method.name} with {settings.encoder.name} on {origin.data}: "
+        f"{origin.clouds:,} clouds, views of {settings.points:,} points, batch "
+        f"{settings.batch_size}, {settings.precision} on {origin.device} ({origin.backend}). "
+        f"Writing to {folder.path}."
+    )

@@ -1,0 +1,82 @@
+"""The folder that a run writes."""
+
+import tomllib
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from pcssl.errors import PcsslError
+from pcssl.files import read_text, replacing
+from pcssl.model.description import MODEL_FILE
+from pcssl.recipes.recipe import FORMAT_KEY
+
+RUNS = Path("runs")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where a run will go. Nothing is written before `begin`."""
+
+    path: Path
+    force: bool = False
+
+    @classmethod
+    def fresh(cls, label: str) -> Self:
+        """A folder under ./runs that does not exist yet."""
+        stem = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
+        paths = (RUNS / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
+        return cls(next(path for path in paths if not path.exists()))
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def model(self) -> Path:
+        return self.path / MODEL_FILE
+
+    def check(self) -> None:
+        """Refuse a place where the run would harm anything but, when forced, an earlier run."""
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise PcsslError(f"{self.path} is a file. Pass --out a new folder.")
+        taken = [file for file in (self.config, self.metrics, self.model) if file.exists()]
+        if taken and not self._holds_run():
+            raise PcsslError(
+                f"{taken[0]} exists and is not part of a pcssl run, so even --force will not "
+                "replace it. Pass --out a new folder."
+            )
+        if not self.force and any(self.path.iterdir()):
+            cause, effect = (
+                ("holds a run", "replace that run") if taken else ("exists", "write into it")
+            )
+            raise PcsslError(
+                f"{self.path} already {cause}. Pass --out a new folder, or --force to {effect}."
+            )
+
+    def begin(self, config_text: str) -> None:
+        """Create the folder, clear an earlier run's results and write config.toml."""
+        self.check()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.model.unlink(missing_ok=True)
+            self.metrics.unlink(missing_ok=True)
+            with replacing(self.config) as scratch:
+                scratch.write_text(config_text, encoding="utf-8")
+        except OSError as error:
+            raise PcsslError(
+                f"Cannot write to {self.path}: {error.strerror}. Pass --out another folder."
+            ) from error
+
+    def _holds_run(self) -> bool:
+        try:
+            return FORMAT_KEY in tomllib.loads(read_text(self.config))
+        except (PcsslError, tomllib.TOMLDecodeError):
+            return False
