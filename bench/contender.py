@@ -59,7 +59,8 @@ def _serve(workload, side, size):
     work = set_up(**size)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
-    result = work.run()
+    work.run()
+    result = work.run()  # the second run may find the first one's blocks of no use
     growth = _megabytes("VmHWM") - before
     print(json.dumps([work.digest(result).item(), growth]), flush=True)
     del result

@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "common/launch.h"
 
@@ -122,6 +123,31 @@ PCSSL_INLINE float smallest_lane(Floats values) {
   for (int lane = 1; lane < kLanes; ++lane) lowest = smaller(lowest, values[lane]);
   return lowest;
 #endif
+}
+
+// Interleaves the lower (Half = 0) or the upper halves of a and b.
+template <int Half, int... Lane>
+PCSSL_INLINE Floats interleave(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (Lane % 2 * kLanes + Lane / 2 + Half * kLanes / 2)...);
+#else
+  return __builtin_shuffle(a, b, Ints{(Lane % 2 * kLanes + Lane / 2 + Half * kLanes / 2)...});
+#endif
+}
+
+PCSSL_INLINE void transpose(Floats (&rows)[kLanes]) {
+  PCSSL_UNROLL
+  for (int width = 1; width < kLanes; width *= 2) {
+    Floats mixed[kLanes];
+    PCSSL_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      constexpr auto lanes = std::make_integer_sequence<int, kLanes>{};
+      mixed[2 * i] = interleave<0>(rows[i], rows[i + kLanes / 2], lanes);
+      mixed[2 * i + 1] = interleave<1>(rows[i], rows[i + kLanes / 2], lanes);
+    }
+    PCSSL_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
 }
 
 // Calls body(offset, lanes) over [0, count). Full vectors see a constant, so they need no mask.

@@ -6,10 +6,10 @@
 namespace pcssl {
 namespace {
 
-// Blocks are sized for a level-2 cache of 512 kB or more.
+// Tuned on a core with 1 MB of level-2 cache.
 constexpr Index kRowBlock = 96;
 constexpr Index kLongestRow = 1024;
-constexpr Index kSquareBlock = 256;
+constexpr Index kSquareBlock = 512;
 constexpr Index kDepthBlock = 256;
 
 struct Destination {

@@ -55,33 +55,45 @@ void with_format([[maybe_unused]] bool bfloat16, Body body) {
   body(Float32{});
 }
 
-// Copies `from` as rows of words, `stride` apart, padded with zeros to `width` columns.
+// Copies `from`, whose rows or columns are contiguous, as rows of words `stride` apart, padded
+// with zeros to `width` columns.
 template <class Format>
-void pack(const Matrix& from, Index width, Index stride, float* to) {
-  const auto sweep = [&](auto read) PCSSL_LAMBDA {
-    for (Index row = 0; row < from.rows; row += Format::kPerWord, to += stride) {
-      const bool paired = Format::kPerWord == 2 && row + 1 < from.rows;
-      for_each_vector(from.columns, [&](Index column, Index lanes) PCSSL_LAMBDA {
-        store(to + column, Format::words(read(row, column, lanes),
-                                         paired ? read(row + 1, column, lanes) : Floats{}));
-      });
-      for (Index column = round_up(from.columns, kLanes); column < width; column += kLanes) {
-        store(to + column, Floats{});
-      }
-    }
-  };
+void pack(const Matrix from, Index width, Index stride, float* to) {
+  constexpr Index kPerWord = Format::kPerWord, kRowsAhead = 8;
+  const Index words = ceil_div(from.rows, kPerWord), filled = round_up(from.columns, kLanes);
   if (from.column_stride == 1) {
-    sweep([from](Index row, Index column, Index lanes)
-              PCSSL_LAMBDA { return load(from.data + row * from.row_stride + column, lanes); });
+    for (Index row = 0; row < from.rows; row += kPerWord) {
+      const float* const first = from.at(row, 0);
+      const bool paired = kPerWord == 2 && row + 1 < from.rows;
+      const float* const ahead = from.at(smaller(row + kRowsAhead, from.rows - 1), 0);
+      float* const place = to + row / kPerWord * stride;
+      for_each_vector(from.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {
+        __builtin_prefetch(ahead + c);
+        if (paired) __builtin_prefetch(ahead - from.row_stride + c);
+        const Floats second = paired ? load(first + from.row_stride + c, lanes) : Floats{};
+        store(place + c, Format::words(load(first + c, lanes), second));
+      });
+    }
   } else {
-    sweep([from](Index row, Index column, Index lanes) PCSSL_LAMBDA {
-      Floats values{};
-      PCSSL_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) {
-        if (lane < lanes) values[lane] = *from.at(row, column + lane);
-      }
-      return values;
-    });
+    for (Index column = 0; column < from.columns; column += kLanes) {
+      for_each_vector(from.rows, [&](Index row, Index lanes) PCSSL_LAMBDA {
+        Floats square[kLanes];
+        PCSSL_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          square[i] = column + i < from.columns ? load(from.at(row, column + i), lanes) : Floats{};
+        }
+        transpose(square);
+        PCSSL_UNROLL
+        for (int i = 0; i < kLanes; i += kPerWord) {
+          if (i >= lanes) break;
+          store(to + (row + i) / kPerWord * stride + column,
+                Format::words(square[i], square[i + kPerWord - 1]));
+        }
+      });
+    }
+  }
+  for (Index word = 0; word < words && filled < width; ++word) {
+    for (Index c = filled; c < width; c += kLanes) store(to + word * stride + c, Floats{});
   }
 }
 

@@ -1,10 +1,6 @@
-// What only the CPU modules offer: dense products, huge pages, and what the processor can run.
+// What only the CPU modules offer: dense products, and what the processor can run.
 #include "matmul/matmul.h"
 #include "module/call.h"
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 namespace pcssl {
 namespace {
@@ -12,7 +8,13 @@ namespace {
 Matrix matrix(const Call& call, const char* name, py::handle tensor, Index rows) {
   const auto view = call.strided<float>(name, tensor, {rows, kAny});
   const py::tuple strides = tensor.attr("stride")();
-  return {view, view.size(0), view.size(1), strides[0].cast<Index>(), strides[1].cast<Index>()};
+  // The stride of an axis of one element means nothing.
+  const Index down = view.size(0) > 1 ? strides[0].cast<Index>() : 1;
+  const Index across = view.size(1) > 1 ? strides[1].cast<Index>() : 1;
+  if (down != 1 && across != 1) {
+    throw py::value_error(std::string(name) + " must have contiguous rows or columns");
+  }
+  return {view, view.size(0), view.size(1), down, across};
 }
 
 void matmul(py::handle context, py::handle a_tensor, py::handle b_tensor, py::handle out,
@@ -32,16 +34,6 @@ void product_max(py::handle context, py::handle x_tensor, py::handle w_tensor, b
   call.launch(ProductMax{x, w, x.size(0), x.size(1), bfloat16,
                          call.view("maxima", maxima, {x.size(0), w.columns}),
                          call.view<std::int32_t>("argmax", argmax, {x.size(0), w.columns})});
-}
-
-// A fresh tensor faults once a page. With 2 MB pages that cost all but vanishes.
-void advise_huge_pages([[maybe_unused]] py::handle tensor) {
-#ifdef MADV_HUGEPAGE
-  constexpr Index kPage = 4096;
-  const auto start = tensor.attr("data_ptr")().cast<Index>();
-  const Index first = round_up(start, kPage), end = start + tensor.attr("nbytes").cast<Index>();
-  if (end > first) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
 }
 
 // Fastest first.
@@ -66,7 +58,6 @@ const char* const Call::kDeviceType = "cpu";
 void bind_cpu(py::module_& module) {
   module.def("matmul", matmul)
       .def("product_max", product_max)
-      .def("advise_huge_pages", advise_huge_pages)
       .def("instruction_sets", instruction_sets);
 }
 

@@ -74,43 +74,32 @@ void sweep_pairs(const MixedMoments& p, Order order, const double* z, Index stri
   }
 }
 
-// The gradient at sample b's standardised features. Each pair counts twice, as (b, c) and (c, b).
+// The gradient at a block of standardised features, for every sample, as rows of kBlock. Each pair
+// counts twice, as (b, c) and as (c, b).
 template <class Order>
-void differentiate_sample(const MixedMomentsGradient& p, Order order, const double* z, Index stride,
-                          Index b, double* out) {
-  thread_local Scratch<double> scratch;
-  double* const coefficients = scratch.reserve(p.samples * order);
-  for (Index c = 0; c < p.samples; ++c) {
-    const double* e = p.polynomials + (b * p.samples + c) * order;
-    for (int m = 0; m < order; ++m) {
-      coefficients[c * order + m] = slope_coefficient(e, p.weights, order, m);
-    }
-  }
-  const double* const own = z + b * stride;
-  if (order > kHighestSafeOrder) {
-    std::fill_n(out, p.features, 0.0);
-    for (Index c = 0; c < p.samples; ++c) {
-      const double* other = z + c * stride;
-      for (Index d = 0; d < p.features; ++d) {
-        out[d] +=
-            2 * other[d] *
-            checked_slope(coefficients + c * order, p.weights, order, own, other, p.features, d);
-      }
-    }
-    return;
-  }
-  for (Index d = 0; d < p.features; d += kBlock) {
+void differentiate_block(const MixedMomentsGradient& p, Order order, const double* coefficients,
+                         const double* z, Index stride, Index first, double* out) {
+  for (Index b = 0; b < p.samples; ++b, out += kBlock) {
+    const double* const own = z + b * stride;
     Doubles sums[kVectors] = {};
-    for (Index c = 0; c < p.samples; ++c) {
+    for (Index c = 0; c < p.samples; ++c, coefficients += order) {
+      const double* const other = z + c * stride;
+      if (order > kHighestSafeOrder) {
+        for (Index i = 0, d = first; i < kBlock && d < p.features; ++i, ++d) {
+          sums[i / kWidth][i % kWidth] +=
+              other[d] * checked_slope(coefficients, p.weights, order, own, other, p.features, d);
+        }
+        continue;
+      }
       PCSSL_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        const Doubles other = load<Doubles>(z + c * stride + d + v * kWidth);
-        const Doubles u = other * load<Doubles>(own + d + v * kWidth);
-        sums[v] += other * slope_at(coefficients + c * order, order, u);
+        const Doubles value = load<Doubles>(other + first + v * kWidth);
+        const Doubles u = value * load<Doubles>(own + first + v * kWidth);
+        sums[v] += value * slope_at(coefficients, order, u);
       }
     }
     PCSSL_UNROLL
-    for (int v = 0; v < kVectors; ++v) store(out + d + v * kWidth, 2 * sums[v]);
+    for (int v = 0; v < kVectors; ++v) store(out + v * kWidth, 2 * sums[v]);
   }
 }
 
@@ -123,28 +112,36 @@ void run(const MixedMoments& p, const Launch& launch) {
   const Index stride = padded(p.samples);
   const double* z = standardize(p.z, p.samples, p.features, 1, stride, p.features * stride, launch);
   with_order(p.order, [&](auto order) {
-    parallel_for(launch, p.samples, [&](Index task) {
-      const Index b = p.samples - 1 - task;  // the longest rows first
-      for (Index first = 0; first <= b; first += kBlock) sweep_pairs(p, order, z, stride, b, first);
+    // Neighbouring tasks share a block of samples, which then stays in cache.
+    parallel_for(launch, ceil_div(p.samples, kBlock) * p.samples, [&](Index task) {
+      const Index first = task / p.samples * kBlock, b = task % p.samples;
+      if (first <= b) sweep_pairs(p, order, z, stride, b, first);
     });
   });
 }
 
 void run(const MixedMomentsGradient& p, const Launch& launch) {
   thread_local Scratch<double> scratch;
-  const Index stride = padded(p.features), size = p.samples * stride;
-  const double* z = standardize(p.z, p.samples, p.features, stride, 1, size, launch);
-  double* const gradient = scratch.reserve(size);
+  const Index stride = padded(p.features), pairs = p.samples * p.samples;
+  const double* z = standardize(p.z, p.samples, p.features, stride, 1, p.samples * stride, launch);
+  double* const coefficients = scratch.reserve(pairs * p.order);
   with_order(p.order, [&](auto order) {
-    parallel_for(launch, p.samples, [&](Index b) {
-      differentiate_sample(p, order, z, stride, b, gradient + b * stride);
+    parallel_ranges(launch, pairs, 4096, [&](Index begin, Index end) {
+      for (Index at = begin * order; at < end * order; at += order) {
+        for (int m = 0; m < order; ++m) {
+          coefficients[at + m] = slope_coefficient(p.polynomials + at, p.weights, order, m);
+        }
+      }
     });
-  });
-  parallel_ranges(launch, p.features, kFeaturesPerTask, [&](Index begin, Index end) {
-    for (Index d = begin; d < end; ++d) {
-      Feature(p.z + d, p.samples, p.features)
-          .pull_back(p.samples, [&](Index b) { return gradient[b * stride + d]; }, p.out + d);
-    }
+    parallel_ranges(launch, p.features, kBlock, [&](Index first, Index end) {
+      thread_local Scratch<double> block_scratch;
+      double* const gradient = block_scratch.reserve(p.samples * kBlock);
+      differentiate_block(p, order, coefficients, z, stride, first, gradient);
+      for (Index d = first; d < end; ++d) {
+        const auto at = [&](Index b) { return gradient[b * kBlock + d - first]; };
+        Feature(p.z + d, p.samples, p.features).pull_back(p.samples, at, p.out + d);
+      }
+    });
   });
 }
 

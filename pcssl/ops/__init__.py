@@ -7,6 +7,7 @@ from pcssl.ops.backends import backend_name, use_backend
 from pcssl.ops.edge_conv import edge_conv
 from pcssl.ops.knn import knn
 from pcssl.ops.linear_norm import linear_norm
+from pcssl.ops.memory import release_memory
 from pcssl.ops.moments import invariance, mixed_moments
 from pcssl.ops.norm import NormParameters
 from pcssl.ops.pooled_linear import pooled_linear
@@ -22,5 +23,6 @@ __all__ = [
     "make_views",
     "mixed_moments",
     "pooled_linear",
+    "release_memory",
     "use_backend",
 ]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pcssl.errors import PcsslError, nearest_hint
+from pcssl.ops.memory import cpu_blocks
 
 
 class Context(NamedTuple):
@@ -61,8 +62,6 @@ class Backend:
 
 
 class CpuBackend(Backend):
-    _HUGE_PAGE = 2 << 20
-
     def __init__(self, instruction_set: str, module: ModuleType) -> None:
         super().__init__(f"cpu-{instruction_set}", module, torch.device("cpu"))
 
@@ -70,13 +69,10 @@ class CpuBackend(Backend):
         return Context(self.device, torch.get_num_threads())
 
     def piece_bytes(self) -> int:
-        return (4 << 20) * torch.get_num_threads()  # about a core's share of the last cache
+        return (3 << 20) * torch.get_num_threads()  # about a core's share of the last cache
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        tensor = super().empty(*shape, dtype=dtype)
-        if tensor.nbytes >= 2 * self._HUGE_PAGE:
-            self.module.advise_huge_pages(tensor)
-        return tensor
+        return cpu_blocks.empty(shape, dtype)
 
     def matmul(
         self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
