@@ -24,7 +24,7 @@ def untrained_encoder(
     chance, which would flatter any training.
     """
     with seeded_weights(seed):
-        encoder: nn.Module = encoders.create(architecture.name, **architecture.options)
+        encoder = encoders.create(architecture.name, **architecture.options)
     sample = np.random.default_rng(seed).permutation(len(clouds))[:CALIBRATION_CLOUDS]
     calibrate(encoder.to(device), clouds[sample])
     return encoder.eval()

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from pcssl.encoders.options import Width
 from pcssl.schema import Table
 
 MomentWeighting = Literal["per-order", "printed"]
@@ -20,8 +21,8 @@ class MethodOptions(Table):
 
 
 class PointMomentOptions(MethodOptions):
-    hidden_width: PositiveInt = 1024
-    embedding_width: PositiveInt = 512
+    hidden_width: Width = 1024
+    embedding_width: Width = 512
     invariance_weight: NonNegativeFloat = 1.0
     redundancy_weight: NonNegativeFloat = 0.5
     orders: tuple[_Order, ...] = (2, 3)
@@ -55,9 +56,9 @@ class PointMomentOptions(MethodOptions):
 
 
 class PointSmileOptions(MethodOptions):
-    hidden_width: PositiveInt = 512
-    embedding_width: PositiveInt = 256
-    clusters: int = Field(default=256, ge=2)
+    hidden_width: Width = 512
+    embedding_width: Width = 256
+    clusters: Annotated[Width, Field(ge=2)] = 256
     feature_weight: NonNegativeFloat = 1.0
     class_weight: NonNegativeFloat = 1.0
     regularizer_weight: NonNegativeFloat = 0.005

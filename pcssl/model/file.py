@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
-from pydantic import ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -45,7 +44,7 @@ def load(model: str | Path, device: str = "cpu") -> Model:
         with seeded_weights(description.origin.seed):
             encoder = encoders.create(description.encoder.name, **description.encoder.options)
         encoder.load_state_dict(_part(tensors, "encoder"))
-    except (SafetensorError, ValidationError, RuntimeError) as error:
+    except (SafetensorError, RuntimeError) as error:
         raise damaged(path, "its weights do not match its description") from error
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise damaged(path, "some weights are NaN or infinite")

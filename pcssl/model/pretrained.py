@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from pcssl.data.geometry import to_unit_sphere
+from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 from pcssl.model.description import Description
 from pcssl.model.inference import extract_features
@@ -25,7 +25,7 @@ class Model:
         method_state: the weights of the pre-training heads.
     """
 
-    encoder: Any
+    encoder: Encoder
     description: Description
     method_state: dict[str, torch.Tensor]
 

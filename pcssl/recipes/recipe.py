@@ -71,11 +71,7 @@ def _encoder_sections(path: Path, sections: object) -> dict[str, Tables]:
     if not (isinstance(sections, dict) and all(isinstance(s, dict) for s in sections.values())):
         raise PcsslError(f"for_encoder in {path} must hold tables, such as [for_encoder.dgcnn].")
     for name in sections:
-        if name not in ENCODERS.names:
-            raise PcsslError(
-                f"[for_encoder.{name}] in {path} names no encoder."
-                f"{nearest_hint(name, ENCODERS.names)} Choose from {', '.join(ENCODERS.names)}."
-            )
+        ENCODERS.require(name)
     return {name: nest(section) for name, section in sections.items()}
 
 

@@ -1,17 +1,20 @@
 """Layering a run's settings: defaults, the model to start from, the recipe, then the user's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pcssl.data import DEMO
-from pcssl.errors import PcsslError, nearest_hint
+from pcssl.encoders import ENCODERS
+from pcssl.errors import PcsslError
+from pcssl.methods import METHODS
 from pcssl.model.description import find_model_file, read_description
 from pcssl.recipes import DEFAULTS
 from pcssl.recipes.recipe import Recipe, find_recipe, read_recipe
 from pcssl.recipes.settings import DEFAULT_ENCODER, PretrainSettings
 from pcssl.recipes.tables import Tables, merge, nest
-from pcssl.recipes.validation import COMPONENT_OPTIONS, validate
+from pcssl.recipes.validation import validate
+from pcssl.registry import Registry
 
 
 def resolve(
@@ -32,11 +35,8 @@ def resolve(
     paths = _absolute_paths(explicit)
     inherited = _inherited(paths["init"]) if "init" in paths else {}
 
-    named_by = [inherited, explicit]
-    names = {
-        "method": _name("method", named_by, default=None),
-        "encoder": _name("encoder", named_by, default=DEFAULT_ENCODER),
-    }
+    named = merge(inherited, explicit)
+    names = {"method": _name(METHODS, named), "encoder": _name(ENCODERS, named, DEFAULT_ENCODER)}
     recipe_method = chosen.common.get("method", {}).get("name", names["method"])
     if recipe_method != names["method"]:
         raise PcsslError(
@@ -68,16 +68,12 @@ def _inherited(init: str) -> Tables:
     return description.model_dump(mode="json", include={"method", "encoder"})
 
 
-def _name(kind: str, layers: Sequence[Tables], default: str | None) -> str:
-    name = merge(*layers).get(kind, {}).get("name", default)
-    choices = list(COMPONENT_OPTIONS[kind])
+def _name(registry: Registry, tables: Tables, default: str | None = None) -> str:
+    kind = registry.kind
+    name = tables.get(kind, {}).get("name", default)
     if name is None:
-        raise PcsslError(f"No {kind} was chosen. Pass --{kind} {' or '.join(choices)}.")
-    if name not in choices:
-        raise PcsslError(
-            f"Unknown {kind} '{name}'.{nearest_hint(str(name), choices)} "
-            f"Choose from {', '.join(choices)}."
-        )
+        raise PcsslError(f"No {kind} was chosen. Pass --{kind} {' or '.join(registry.names)}.")
+    registry.require(str(name))
     return str(name)
 
 

@@ -12,7 +12,7 @@ from pcssl.methods.options import OPTIONS as METHOD_OPTIONS
 from pcssl.recipes.settings import PretrainSettings
 from pcssl.recipes.tables import Tables, dotted_keys
 
-COMPONENT_OPTIONS: dict[str, Mapping[str, type[BaseModel]]] = {
+_COMPONENT_OPTIONS: dict[str, Mapping[str, type[BaseModel]]] = {
     "method": METHOD_OPTIONS,
     "encoder": ENCODER_OPTIONS,
 }
@@ -20,8 +20,8 @@ COMPONENT_OPTIONS: dict[str, Mapping[str, type[BaseModel]]] = {
 
 def validate(tables: Tables) -> PretrainSettings:
     """Check `tables`, whose method and encoder are known names, and fill in what is left out."""
-    models = {kind: options[tables[kind]["name"]] for kind, options in COMPONENT_OPTIONS.items()}
-    _check_keys(tables, list(known_keys(PretrainSettings, models | {"views.hard": ViewPolicy})))
+    models = {kind: options[tables[kind]["name"]] for kind, options in _COMPONENT_OPTIONS.items()}
+    _check_keys(tables, list(_known_keys(PretrainSettings, models | {"views.hard": ViewPolicy})))
     components = {}
     for kind, model in models.items():
         options = dict(tables[kind])
@@ -35,7 +35,7 @@ def validate(tables: Tables) -> PretrainSettings:
     return settings.model_copy(update={"views": settings.views.model_copy(update={"hard": hard})})
 
 
-def known_keys(
+def _known_keys(
     model: type[BaseModel], open_tables: Mapping[str, type[BaseModel]], prefix: str = ""
 ) -> Iterator[str]:
     """The dotted names of a model's tables and values; `open_tables` gives those it leaves open."""
@@ -44,7 +44,7 @@ def known_keys(
         yield key
         for table in (field.annotation, open_tables.get(key)):
             if isinstance(table, type) and hasattr(table, "model_fields"):
-                yield from known_keys(table, open_tables, f"{key}.")
+                yield from _known_keys(table, open_tables, f"{key}.")
 
 
 def _check_keys(tables: Tables, known: Sequence[str]) -> None:

@@ -1,13 +1,12 @@
 """Whether data and encoder fit each other."""
 
-from typing import Any
-
+from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 
 
-def check_encoder_input(encoder: Any, stored_points: int, points: int) -> None:
+def check_encoder_input(encoder: Encoder, stored_points: int, points: int) -> None:
     """Refuse xyz clouds, of which `points` are used, that `encoder` cannot take."""
-    channels, least = encoder.options["in_channels"], encoder.min_points
+    channels, least = encoder.in_channels, encoder.min_points
     if channels != 3:
         raise PcsslError(
             f"The encoder takes {channels} channels, but the clouds have 3 (x, y, z). "

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
 
 from torch import Tensor, nn
 
 from pcssl import encoders, methods
+from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 from pcssl.methods.base import Method
 from pcssl.model.description import Component
@@ -17,7 +17,7 @@ from pcssl.recipes.settings import PretrainSettings
 logger = logging.getLogger(__name__)
 
 
-def create_networks(settings: PretrainSettings) -> tuple[Any, Method]:
+def create_networks(settings: PretrainSettings) -> tuple[Encoder, Method]:
     """A new encoder and method, with weights drawn from the run's seed."""
     with seeded_weights(settings.seed):
         encoder = encoders.create(settings.encoder.name, **settings.encoder.options)

@@ -1,6 +1,5 @@
 """The folder that a run writes."""
 
-import tomllib
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -10,9 +9,10 @@ from typing import Self
 from pcssl.errors import PcsslError
 from pcssl.files import read_text, replacing
 from pcssl.model.description import MODEL_FILE
-from pcssl.recipes.recipe import FORMAT_KEY
 
 RUNS = Path("runs")
+# Tells a run's config.toml from a user's file of that name.
+_FIRST_LINE = "# Written by pcssl. Pass this file to --recipe to repeat the run.\n"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RunFolder:
             self.model.unlink(missing_ok=True)
             self.metrics.unlink(missing_ok=True)
             with replacing(self.config) as scratch:
-                scratch.write_text(config_text, encoding="utf-8")
+                scratch.write_text(_FIRST_LINE + config_text, encoding="utf-8")
         except OSError as error:
             raise PcsslError(
                 f"Cannot write to {self.path}: {error.strerror}. Pass --out another folder."
@@ -77,6 +77,6 @@ class RunFolder:
 
     def _holds_run(self) -> bool:
         try:
-            return FORMAT_KEY in tomllib.loads(read_text(self.config))
-        except (PcsslError, tomllib.TOMLDecodeError):
+            return read_text(self.config).startswith(_FIRST_LINE)
+        except PcsslError:
             return False

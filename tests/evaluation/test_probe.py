@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.svm import SVC
+
+from pcssl import encoders
+from pcssl.data import Clouds
+from pcssl.errors import PcsslError
+from pcssl.evaluation.baseline import calibrate, untrained_encoder
+from pcssl.evaluation.probe import Probe
+from pcssl.evaluation.svm import GRAM_BYTES, svm_predict
+from pcssl.model.description import Component
+from pcssl.model.inference import extract_features
+from tests.fixtures.benchmarks import blobs
+from tests.fixtures.runs import narrow, same_weights
+
+
+@pytest.mark.parametrize("gram_bytes", [GRAM_BYTES, 8 * 120 * 120, 0])
+def test_svm_predicts_as_the_papers_svc(gram_bytes):
+    generator = np.random.default_rng(0)
+    labels = np.arange(420) % 6
+    features = generator.normal(size=(6, 20))[labels] + 2 * generator.normal(size=(420, 20))
+    train, queries = np.split(features.astype(np.float32), [120])
+    expected = SVC(kernel="linear", C=0.1).fit(train, labels[:120]).predict(queries)
+    assert 0.4 < (expected == labels[120:]).mean() < 0.95
+    np.testing.assert_array_equal(svm_predict(train, labels[:120], queries, gram_bytes), expected)
+
+
+def test_svm_refuses_features_that_are_not_finite():
+    with pytest.raises(PcsslError, match="NaN or infinite features"):
+        svm_predict(np.full((4, 2), np.nan), np.arange(4) % 2, np.zeros((1, 2)))
+
+
+@pytest.mark.parametrize("name", encoders.ENCODERS.names)
+def test_calibrated_encoder_gives_the_features_of_training_mode(name):
+    xyz, _ = blobs(48, 64)
+    torch.manual_seed(0)
+    encoder = encoders.create(name, **narrow(name))
+    with torch.no_grad():
+        encoder(torch.tensor(100 * xyz[:8]))  # Leaves statistics that calibration must forget.
+        expected = encoder(torch.tensor(xyz)).numpy()
+    calibrate(encoder, xyz)
+    error = np.linalg.norm(extract_features(encoder, xyz) - expected) / np.linalg.norm(expected)
+    assert error < 0.02
+    momenta = {layer.momentum for layer in encoder.modules() if hasattr(layer, "momentum")}
+    assert momenta == {0.1}
+
+
+def test_untrained_encoder_follows_its_seed_and_leaves_the_global_generator_alone():
+    architecture, xyz = Component(name="pointnet", **narrow("pointnet")), blobs(9, 16)[0]
+    state = torch.get_rng_state()
+    first, again, other = (
+        untrained_encoder(architecture, xyz, seed, torch.device("cpu")) for seed in (1, 1, 2)
+    )
+    assert same_weights(first, again)
+    assert not same_weights(first, other)
+    assert torch.get_rng_state().equal(state)
+
+
+def test_validation_probe_scores_a_fifth_that_it_was_not_fitted_on():
+    xyz, labels = blobs(60, 32)
+    probe = Probe.within(Clouds(xyz, labels), points=16, seed=0)
+    fitted, scored = ({x.tobytes() for x in part} for part in (probe.fit_xyz, probe.scored_xyz))
+    assert np.bincount(probe.scored_labels).tolist() == [4, 4, 4]
+    assert not fitted & scored
+    assert fitted | scored == {cloud[:16].tobytes() for cloud in xyz}
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [(None, "no labels"), (np.zeros(6, int), "one class"), (np.arange(6), "No class has enough")],
+)
+def test_labels_that_allow_no_probe_are_refused(labels, cause):
+    with pytest.raises(PcsslError, match=cause):
+        Probe.within(Clouds(blobs(6, 8)[0], labels), points=8, seed=0)
