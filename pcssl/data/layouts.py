@@ -60,7 +60,10 @@ def _read_split(files: Listing, layout: Layout, split: str, class_count: int) ->
 def _entries(path: Path) -> list[str]:
     """The lines of a list file that are neither blank nor comments."""
     lines = (line.strip() for line in read_text(path).splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
+    entries = [line for line in lines if line and not line.startswith("#")]
+    if not entries:
+        raise PcsslError(f"{path} lists nothing. {RESTORE}")
+    return entries
 
 
 def _class_names(class_list: Path) -> tuple[str, ...]:
@@ -82,8 +85,6 @@ def _listed_shards(shard_list: Path, files: Listing) -> list[Path]:
         if shard in shards:
             raise PcsslError(f"{shard_list} lists {name!r} twice. Remove one of the lines.")
         shards.append(shard)
-    if not shards:
-        raise PcsslError(f"{shard_list} lists no files. {RESTORE}")
     return shards
 
 

@@ -59,9 +59,10 @@ def _suggestion(key: str, known: Sequence[str]) -> str:
     if len(namesakes) == 1:
         return f" Did you mean '{namesakes[0]}'?"
     siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == table]
-    choices = f" [{table}] has {', '.join(siblings)}." if table and siblings else ""
+    if table and siblings:
+        return f"{nearest_hint(name, siblings)} [{table}] has {', '.join(siblings)}."
     hint = nearest_hint(key, namesakes) or nearest_hint(key, known)
-    return (hint + choices) or f" The settings are {', '.join(k for k in known if '.' not in k)}."
+    return hint or f" The settings are {', '.join(k for k in known if '.' not in k)}."
 
 
 @contextmanager
@@ -74,5 +75,6 @@ def _explained(*table: str) -> Iterator[None]:
         names = [part for part in first["loc"] if isinstance(part, str) and part.isidentifier()]
         key = ".".join((*table, *names))
         rule = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        rule = rule.replace("a valid tuple", "a list, such as [1, 2]")
         found = "" if isinstance(first["input"], Mapping) else f" = {first['input']!r}"
         raise PcsslError(f"Invalid setting {key}{found}: {rule.rstrip('.')}.") from error

@@ -133,8 +133,8 @@ def _announce(
         logger.info("Training on generated demo data. To train on your own, pass --data FOLDER.")
     if settings.points > clouds.points:
         logger.info(
-            "The clouds have %d points, so views of %d repeat some; --points %d is faster.",
-            *(clouds.points, settings.points, clouds.points),
+            f"The clouds have {clouds.points} points, so views of {settings.points} repeat some; "
+            f"--points {clouds.points} is faster."
         )
     logger.info(
         f"{settings.method.name} with {settings.encoder.name} on {origin.data}: "

@@ -137,7 +137,7 @@ def test_a_missing_shard_fails_the_split(tmp_path, written, listed):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"\n", "lists no files"),
+        (b"\n", "lists nothing"),
         (b"ply_data_train0.h5\nply_data_train0.h5\n", "twice"),
         ("ply_data_train0.h5\n".encode("utf-16"), "Save it as UTF-8"),
     ],
