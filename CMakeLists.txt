@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
 project(pcssl LANGUAGES CXX)
 
-set(PCSSL_MODULES "baseline" CACHE STRING "Which of baseline, avx2, avx512 and wide to build")
+set(PCSSL_MODULES "baseline" CACHE STRING 
+    "Any of baseline, avx2, avx512 and cuda; for tests, wide and emulated")
 option(PCSSL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -68,3 +69,26 @@ add_cpu_module(avx512 16 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl
                -mprefer-vector-width=512)
 # For tests: AVX-512's vector width on any processor.
 add_cpu_module(wide 16)
+
+file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/*/*_cuda.cu)
+if("emulated" IN_LIST PCSSL_MODULES)
+  add_subdirectory(tests/emulator)
+endif()
+
+if("cuda" IN_LIST PCSSL_MODULES)
+  # setup.py gives CMAKE_CUDA_ARCHITECTURES.
+  enable_language(CUDA)
+  pybind11_add_module(_pcssl_cuda NO_EXTRAS csrc/module/cuda_entry.cpp ${cuda_kernels})
+  set_target_properties(_pcssl_cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
+  set_source_files_properties(csrc/views/views_cuda.cu PROPERTIES COMPILE_OPTIONS -fmad=false)
+  target_compile_options(_pcssl_cuda PRIVATE
+                         "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills;-Xfatbin=-compress-all>")
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  set_source_files_properties(csrc/module/cuda_entry.cpp PROPERTIES COMPILE_DEFINITIONS
+    "PCSSL_CUDA_ARCHITECTURES=\"${architectures}\";PCSSL_CUDA_TOOLKIT=\"${CMAKE_CUDA_COMPILER_VERSION}\"")
+  target_link_libraries(_pcssl_cuda PRIVATE bindings)
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # Keeps the static runtime's symbols from meeting those of torch's runtime.
+    target_link_options(_pcssl_cuda PRIVATE "LINKER:--exclude-libs,ALL")
+  endif()
+endif()

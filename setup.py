@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,33 @@ from setuptools.command.build_ext import build_ext
 MODULES = ["baseline"]
 if platform.machine().lower() in {"x86_64", "amd64"}:
     MODULES += ["avx2", "avx512"]
+
+# Each serves the later GPUs of its generation too. Newer generations compile sm_80's PTX.
+ARCHITECTURES = ["75-real", "80", "90-real", "100-real", "120-real"]
+
+
+def find_nvcc() -> str | None:
+    if os.environ.get("PCSSL_CUDA") == "0":
+        return None
+    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    named = os.environ.get("CUDACXX") or ("CUDA_HOME" in os.environ and home / "bin" / "nvcc")
+    return shutil.which(named or "nvcc") or shutil.which(home / "bin" / "nvcc")
+
+
+def cuda_architectures(nvcc: str) -> list[str]:
+    """In CMake's form, where "90" is machine code with PTX and "90-real" is machine code alone."""
+    if chosen := os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split():
+        matches = [re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry) for entry in chosen]
+        if not all(matches):
+            sys.exit(f"TORCH_CUDA_ARCH_LIST must look like '8.0 9.0+PTX', not {chosen}")
+        return [f"{match[1]}{match[2]}{'' if match[3] else '-real'}" for match in matches]
+    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    return [name for name in ARCHITECTURES if f"sm_{name.removesuffix('-real')}" in known]
+
+
+NVCC = find_nvcc()
+if NVCC:
+    MODULES.append("cuda")
 
 
 class CMakeBuild(build_ext):
@@ -29,6 +58,12 @@ class CMakeBuild(build_ext):
             f"-DPCSSL_MODULES={';'.join(MODULES)}",
         ]
         jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
+        if NVCC:
+            print(
+                f"Building the CUDA kernels with {NVCC}. PCSSL_CUDA=0 leaves them out.", flush=True
+            )
+            configure.append(f"-DCMAKE_CUDA_COMPILER={NVCC}")
+            configure.append(f"-DCMAKE_CUDA_ARCHITECTURES={';'.join(cuda_architectures(NVCC))}")
         subprocess.run(["cmake", *configure], check=True)
         subprocess.run(["cmake", "--build", self.build_temp, "--parallel", jobs], check=True)
 

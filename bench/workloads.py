@@ -13,7 +13,7 @@ from pcssl import encoders, ops
 from pcssl.augment.policy import ViewPolicy
 from pcssl.augment.views import ViewMaker
 from pcssl.encoders import layers
-from pcssl.ops.backends import cpu_backend
+from pcssl.ops.cpu import cpu_backend
 
 
 class Work(NamedTuple):

@@ -4,7 +4,7 @@ Every rank computes the same loss from the gathered batch and back-propagates in
 so a parameter's gradient is the sum of the ranks' gradients. Shards may differ in size.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -50,12 +50,14 @@ class _AllSum(torch.autograd.Function):
         return all_sum(gradient) if ctx.sum_gradients else gradient, None
 
 
+_all_sum: Callable[[Tensor, bool], Tensor] = _AllSum.apply
+
+
 def all_sum(tensor: Tensor) -> Tensor:
     """The sum over ranks, for each rank to use on its own shard."""
     if world_size() == 1:
         return tensor
-    total: Tensor = _AllSum.apply(tensor, True)
-    return total
+    return _all_sum(tensor, True)
 
 
 def _in_place_among(rows: Tensor, before: int, after: int) -> Tensor:
@@ -72,8 +74,7 @@ def gather_rows(rows: Tensor) -> Tensor:
         return rows
     sizes = _one_row_per_rank(torch.tensor(len(rows), device=rows.device)).tolist()
     placed = _in_place_among(rows, sum(sizes[: rank()]), sum(sizes[rank() + 1 :]))
-    gathered: Tensor = _AllSum.apply(placed, False)
-    return gathered
+    return _all_sum(placed, False)
 
 
 def merge_moments(moments: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ using Index = std::int64_t;
 
 struct Launch {
   int threads;                                 // CPU: torch's thread count
+  int device;                                  // CUDA: the caller's device
   std::uintptr_t stream;                       // CUDA: the caller's stream
   std::int32_t* bad_index;                     // CUDA: set to 1 when an index had to be clamped
   std::function<void*(std::size_t)> allocate;  // CUDA: memory that lasts for this call

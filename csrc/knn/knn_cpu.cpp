@@ -73,9 +73,8 @@ class PackedCloud {
     std::fill_n(mean, channels, 0.0f);
     for (Index point = 0; point < points; ++point) {
       for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
-        const Floats offset = load(x + point * channels + c, lanes);
-        // Left out, a point that is not finite spoils only its own distances.
-        store(mean + c, load(mean + c, lanes) + (offset - offset == 0 ? offset : 0), lanes);
+        store(mean + c,
+              load(mean + c, lanes) + finite_or_zero(load(x + point * channels + c, lanes)), lanes);
       });
     }
     for (Index c = 0; c < channels; ++c) mean[c] /= static_cast<float>(points);
@@ -116,15 +115,6 @@ class PackedCloud {
   float* offsets_;
 };
 
-void write_neighbors(const Shortlist& list, Index self, Index k, Index* to) {
-  to[0] = self;
-  std::copy_n(list.indices, list.size, to + 1);
-  // Only distances that are not finite leave places open.
-  for (Index size = list.size + 1, point = 0; size < k; ++point) {
-    if (std::find(to, to + size, point) == to + size) to[size++] = point;
-  }
-}
-
 void search(const Knn& p, Index cloud, Index begin, Index end) {
   thread_local Scratch<float> score_scratch, list_scores;
   thread_local Scratch<std::int32_t> list_indices;
@@ -155,7 +145,9 @@ void search(const Knn& p, Index cloud, Index begin, Index end) {
       }
     }
     for (Index q = 0; q < queries; ++q) {
-      write_neighbors(lists[q], query + q, p.k, p.neighbors + (cloud * p.points + query + q) * p.k);
+      Index* const row = p.neighbors + (cloud * p.points + query + q) * p.k;
+      std::copy_n(lists[q].indices, lists[q].size, row + 1);
+      complete_row(row, query + q, lists[q].size + 1, p.k);
     }
   }
 }

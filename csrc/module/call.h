@@ -55,7 +55,7 @@ inline void require_between(const char* name, Index value, Index least, Index mo
 
 class Call {
  public:
-  // `context` is a pcssl.ops.backends.Context.
+  // `context` is a pcssl.ops.backend.Context.
   explicit Call(py::handle context) : context_(context), device_(context.attr("device")) {
     if (device_.attr("type").cast<std::string>() != kDeviceType) {
       throw py::value_error(std::string("this module runs on ") + kDeviceType);
@@ -93,14 +93,15 @@ class Call {
     require_between("threads", threads, 1);
     std::vector<py::object> workspaces;
     const py::object flag = context_.attr("bad_index");
-    const Launch launch{threads, context_.attr("stream").cast<std::uintptr_t>(),
-                        flag.is_none() ? nullptr : view<std::int32_t>("bad_index", flag, {}).data,
-                        [&](std::size_t bytes) -> void* {
-                          const py::gil_scoped_acquire python;
-                          workspaces.push_back(context_.attr("allocate")(bytes));
-                          return view<std::uint8_t>("workspace", workspaces.back(),
-                                                    {static_cast<Index>(bytes)});
-                        }};
+    const Launch launch{
+        threads, device_.attr("index").is_none() ? 0 : device_.attr("index").cast<int>(),
+        context_.attr("stream").cast<std::uintptr_t>(),
+        flag.is_none() ? nullptr : view<std::int32_t>("bad_index", flag, {}).data,
+        [&](std::size_t bytes) -> void* {
+          const py::gil_scoped_acquire python;
+          workspaces.push_back(context_.attr("allocate")(bytes));
+          return view<std::uint8_t>("workspace", workspaces.back(), {static_cast<Index>(bytes)});
+        }};
     const py::gil_scoped_release other_threads;
     run(arguments, launch);
   }

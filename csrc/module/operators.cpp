@@ -5,6 +5,7 @@
 #include "moments/moments.h"
 #include "norm/norm.h"
 #include "pooled_linear/pooled_linear.h"
+#include "uniform/uniform.h"
 #include "views/views.h"
 
 namespace pcssl {
@@ -188,6 +189,13 @@ void views(py::handle context, Tensor stored_tensor, Tensor batch_tensor, Tensor
                     call.view("linear", linear, {V, B, 3, 3})});
 }
 
+void uniform(py::handle context, std::uint64_t seed, Tensor step, std::uint32_t stream,
+             Tensor out_tensor) {
+  const Call call(context);
+  const auto out = call.view("out", out_tensor, {kAny});
+  call.launch(Uniform{seed, call.view<Index>("step", step, {}), stream, out.size(0), out});
+}
+
 }  // namespace
 
 void bind_operators(py::module_& module) {
@@ -205,7 +213,8 @@ void bind_operators(py::module_& module) {
       .def("mixed_moments", mixed_moments)
       .def("mixed_moments_gradient", mixed_moments_gradient)
       .def("invariance", invariance)
-      .def("views", views);
+      .def("views", views)
+      .def("uniform", uniform);
 }
 
 }  // namespace pcssl

@@ -86,6 +86,34 @@ PCSSL_SHARED void invariance_of_feature(const Invariance& p, Index d) {
   b.pull_back(p.samples, [&](Index i) { return factor * a[i]; }, p.b_gradient + d);
 }
 
+// An order that the compiler knows, so that its loops unroll, and one that it does not.
+template <int Value>
+struct FixedOrder {
+  static constexpr int kCapacity = Value;
+  PCSSL_SHARED constexpr operator int() const { return Value; }
+};
+struct AnyOrder {
+  static constexpr int kCapacity = kHighestOrder;
+  int value;
+  PCSSL_SHARED operator int() const { return value; }
+};
+
+template <class Body>
+void with_order(int order, Body body) {
+  switch (order) {
+    case 2:
+      return body(FixedOrder<2>{});
+    case 3:
+      return body(FixedOrder<3>{});
+    case 4:
+      return body(FixedOrder<4>{});
+    case 5:
+      return body(FixedOrder<5>{});
+    default:
+      return body(AnyOrder{order});
+  }
+}
+
 // Takes one more u into e_1 to e_order. Unlike Newton's identities, this does not cancel.
 template <class T, class Order>
 PCSSL_SHARED void include_factor(T* e, Order order, T u) {

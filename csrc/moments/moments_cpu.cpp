@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <type_traits>
 
 #include "common/parallel.h"
 #include "common/simd.h"
@@ -12,28 +11,6 @@ constexpr Index kWidth = kLanes / 2;  // doubles in a vector
 constexpr int kVectors = 4;           // independent chains, to hide the latency of each
 constexpr Index kBlock = kVectors * kWidth;
 constexpr Index kFeaturesPerTask = 128;
-
-// Calls body(order), as a constant for the usual orders so that their loops unroll.
-template <class Body>
-void with_order(int order, Body body) {
-  switch (order) {
-    case 2:
-      return body(std::integral_constant<int, 2>{});
-    case 3:
-      return body(std::integral_constant<int, 3>{});
-    case 4:
-      return body(std::integral_constant<int, 4>{});
-    case 5:
-      return body(std::integral_constant<int, 5>{});
-    default:
-      return body(order);
-  }
-}
-
-template <class Order>
-constexpr int kCapacity = Order::value;
-template <>
-constexpr int kCapacity<int> = kHighestOrder;
 
 // z standardised, with sample b's feature d at b * sample_stride + d * feature_stride.
 const double* standardize(const float* z, Index samples, Index features, Index sample_stride,
@@ -54,14 +31,14 @@ const double* standardize(const float* z, Index samples, Index features, Index s
 template <class Order>
 void sweep_pairs(const MixedMoments& p, Order order, const double* z, Index stride, Index b,
                  Index first) {
-  Doubles e[kVectors][kCapacity<Order>] = {};
+  Doubles e[kVectors][Order::kCapacity] = {};
   for (Index d = 0; d < p.features; ++d, z += stride) {
     PCSSL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       include_factor(e[v], order, z[b] * load<Doubles>(z + first + v * kWidth));
     }
   }
-  double found[kCapacity<Order>][kBlock];
+  double found[Order::kCapacity][kBlock];
   for (int r = 0; r < order; ++r) {
     PCSSL_UNROLL
     for (int v = 0; v < kVectors; ++v) store(found[r] + v * kWidth, e[v][r]);

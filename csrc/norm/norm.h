@@ -41,6 +41,14 @@ PCSSL_SHARED T input_gradient(const Channel<T>& channel, const Correction<T>& co
   return channel.scale * channel.gated(gradient, y) - correction.at(y - channel.mean);
 }
 
+// Takes one row into the sums of GradientSums.
+template <class T>
+PCSSL_SHARED void add_gradient(const Channel<T>& channel, T y, T gradient, T& sum, T& weighted) {
+  const T gated = channel.gated(gradient, y);
+  sum += gated;
+  weighted += gated * (y - channel.mean);
+}
+
 // Turns the sums of (y - pivot) and its square over `count` rows into those of y and its square.
 PCSSL_SHARED void add_unshifted(double& sum, double& squares, double shifted_sum,
                                 double shifted_squares, double pivot, double count) {

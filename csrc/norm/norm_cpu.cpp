@@ -83,11 +83,9 @@ void run(const GradientSums& p, const Launch& launch) {
       launch, p.rows, channels, p.sums,
       [=](Index, Index row, Index c, Index lanes, Floats& sum, Floats& weighted) PCSSL_LAMBDA {
         const ReadLanes read{lanes};
-        const auto channel = p.activation.channel(c, read);
-        const Floats y = read(p.y + row * channels + c);
-        const Floats gated = channel.gated(read(p.gradient + row * channels + c), y);
-        sum += gated;
-        weighted += gated * (y - channel.mean);
+        const Index at = row * channels + c;
+        add_gradient(p.activation.channel(c, read), read(p.y + at), read(p.gradient + at), sum,
+                     weighted);
       },
       [=](Index, Index, Index, Index lanes, Floats sum, Floats weighted, double* to) PCSSL_LAMBDA {
         add_lanes(to, sum, lanes);

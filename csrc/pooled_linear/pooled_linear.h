@@ -17,6 +17,22 @@ struct Pool {
 };
 void run(const Pool&, const Launch&);
 
+// Pool's state for one channel, or for one vector of channels.
+template <class T, class Integer>
+struct Pooling {
+  T best, sums[3];
+  Integer point;
+
+  PCSSL_SHARED void add(const Channel<T>& channel, T y, Integer at) {
+    const T directed = direction(channel.scale) * y, derivative = channel.gated(T{} + 1, y);
+    point = directed > best ? at : point;
+    best = larger(best, directed);
+    sums[0] += derivative * channel.normalized(y);
+    sums[1] += derivative;
+    sums[2] += derivative * (y - channel.mean);
+  }
+};
+
 struct PoolGradient {
   const float* y;         // (B, N, C)
   const float* gradient;  // (B, 2C): at the maxima, then at the means

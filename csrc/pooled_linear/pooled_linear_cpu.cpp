@@ -6,10 +6,7 @@ namespace {
 
 constexpr Index kRowsAtOnce = 4;
 
-struct Running {
-  Floats best, sums[3];
-  Ints point;
-};
+using Running = Pooling<Floats, Ints>;
 
 // Channels [first, first + width) of one cloud, with rows as the outer loop to read in order.
 void pool_channels(const Pool p, Index cloud, Index first, Index width) {
@@ -27,16 +24,9 @@ void pool_channels(const Pool p, Index cloud, Index first, Index width) {
     const bool flush = last % kRowsPerSum == 0 || last == p.points;
     for_each_vector(width, [&](Index c, Index lanes) PCSSL_LAMBDA {
       const auto channel = p.activation.channel(first + c, ReadLanes{lanes});
-      const Floats sign = direction(channel.scale);
       Running state = running[c / kLanes];
       for (Index point = row; point < last; ++point) {
-        const Floats value = load(y + point * channels + c, lanes);
-        const Floats derivative = channel.gated(splat(1), value);
-        state.point = sign * value > state.best ? splat_int(point) : state.point;
-        state.best = larger(state.best, sign * value);
-        state.sums[0] += derivative * channel.normalized(value);
-        state.sums[1] += derivative;
-        state.sums[2] += derivative * (value - channel.mean);
+        state.add(channel, load(y + point * channels + c, lanes), splat_int(point));
       }
       if (flush) {
         PCSSL_UNROLL

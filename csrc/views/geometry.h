@@ -122,7 +122,6 @@ class Shuffle {
     while (value >= count_) value = scramble(value);
     return value;
   }
-  PCSSL_SHARED Index domain() const { return Index{1} << (low_bits_ + high_bits_); }
 
  private:
   PCSSL_SHARED static std::uint32_t mix(std::uint32_t value) {

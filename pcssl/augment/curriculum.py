@@ -3,13 +3,13 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import Field, PositiveInt
+
+from pcssl.schema import Table
 
 
-class Curriculum(BaseModel):
+class Curriculum(Table):
     """The hard share starts at `initial`, and is multiplied by `growth` at each of the `stages`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     mode: Literal["grow", "easy", "hard"] = "grow"
     initial: Annotated[float, Field(gt=0, le=1)] = 0.1

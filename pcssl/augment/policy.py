@@ -2,7 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
+
+from pcssl.schema import Table
 
 
 def _ascending(limits: tuple[float, float]) -> tuple[float, float]:
@@ -15,10 +17,8 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Range = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ascending)]
 
 
-class ViewPolicy(BaseModel):
+class ViewPolicy(Table):
     """The operations, in the order of their use. The defaults only resample. y is up."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     crop_probability: Fraction = 0
     crop_side: Range = (0.6, 1.0)

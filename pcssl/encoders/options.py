@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from pcssl.errors import PcsslError, nearest_hint
+from pcssl.schema import Table
 
 Width = Annotated[int, Field(ge=1, le=16384)]
 Widths = Annotated[tuple[Width, ...], Field(min_length=2, max_length=64)]
 
 
-class EncoderOptions(BaseModel):
+class EncoderOptions(Table):
     """`in_channels` counts xyz, which comes first. The last of the `widths` is the pooled layer."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     in_channels: Width = 3
     widths: Widths

@@ -3,7 +3,7 @@
 Shapes: B clouds, N points, C channels, k neighbours, D features. Tensors are channels-last.
 """
 
-from pcssl.ops.backends import backend_name, use_backend
+from pcssl.ops.backends import backend_name, check_indices, use_backend
 from pcssl.ops.edge_conv import edge_conv
 from pcssl.ops.knn import knn
 from pcssl.ops.linear_norm import linear_norm
@@ -16,6 +16,7 @@ from pcssl.ops.views import make_views
 __all__ = [
     "NormParameters",
     "backend_name",
+    "check_indices",
     "edge_conv",
     "invariance",
     "knn",

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pcssl import distributed
-from pcssl.ops.backends import Backend
+from pcssl.ops.backend import Backend
 
 
 class NormParameters(NamedTuple):

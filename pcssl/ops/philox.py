@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from pcssl.ops.backends import backend_of, is_native
+from pcssl.ops.library import define
+
 _WORD = 0xFFFFFFFF
 
 
@@ -24,7 +27,33 @@ def to_uniform(random_words: Tensor) -> Tensor:
     return (random_words >> 8).float() * 2.0**-24
 
 
+def signed(seed: int) -> int:
+    """The same 64 bits as an int64, which is what an operator can take."""
+    return (seed + 2**63) % 2**64 - 2**63
+
+
 def uniform(seed: int, step: Tensor, stream: int, count: int) -> Tensor:
     """`count` numbers in [0, 1) on the device of `step`. Streams below 16 belong to the views."""
+    numbers: Tensor = (_operator if is_native(step) else reference)(
+        signed(seed), step, stream, count
+    )
+    return numbers
+
+
+def reference(seed: int, step: Tensor, stream: int, count: int) -> Tensor:
     items = torch.arange(-(-count // 4), device=step.device)
     return to_uniform(words(seed, (items, stream, 0, step))).flatten()[:count]
+
+
+def _kernel(seed: int, step: Tensor, stream: int, count: int) -> Tensor:
+    backend = backend_of(step)
+    numbers = backend.empty(count)
+    backend.launch("uniform", seed % 2**64, step, stream, numbers)
+    return numbers
+
+
+def _fake(seed: int, step: Tensor, stream: int, count: int) -> Tensor:
+    return step.new_empty(count, dtype=torch.float32)
+
+
+_operator = define("uniform", _kernel, _fake)

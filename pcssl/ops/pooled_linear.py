@@ -143,10 +143,7 @@ class _PooledMaxMean(FusedLayer):
         return parts[0] if len(parts) == 1 else torch.cat(parts, 2, out=scratch[: len(parts[0])])
 
     def _pool(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        pooled = self.backend.empty(4, len(y), y.shape[2])
-        argmax = self.backend.empty(len(y), y.shape[2], dtype=torch.int32)
-        self.backend.launch("pool", y, *self.normalization.activation, pooled, argmax)
-        return pooled, argmax
+        return self.backend.pool(y, *self.normalization.activation)
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
         norm, backend = self.normalization, self.backend

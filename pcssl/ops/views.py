@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcssl.ops import views_reference
+from pcssl.ops import philox, views_reference
 from pcssl.ops.backends import backend_of, is_native
 from pcssl.ops.library import define, require_shape
 
@@ -40,8 +40,7 @@ def make_views(
     require_shape("stored", stored, "S, P, 3")
     if points < 1 or views < 1:
         raise ValueError(f"points and views must be positive, not {points} and {views}")
-    signed_seed = (seed + 2**63) % 2**64 - 2**63  # an operator's integers are int64
-    arguments = stored.float(), batch, hard, policies, step, signed_seed, points, views
+    arguments = stored.float(), batch, hard, policies, step, philox.signed(seed), points, views
     run = _operator if is_native(arguments[0]) else views_reference.make_views
     return Views(*run(*arguments, first_position))
 

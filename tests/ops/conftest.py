@@ -4,26 +4,41 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from pcssl.ops import backends
+from pcssl import ops
+from pcssl.ops import cpu, cuda
+from tests.emulator.backend import emulated_backend
 
-BACKENDS = {name: backends.cpu_backend(name) for name in backends.instruction_sets()}
-if find_spec("_pcssl_wide"):  # only the sanitizer build has it
-    BACKENDS["wide"] = backends.CpuBackend("wide", import_module("_pcssl_wide"))
+# Only the instrumented build has "wide".
+CPU_NAMES = cpu.instruction_sets() + ["wide"] * bool(find_spec("_pcssl_wide"))
+CUDA_NAMES = ["emulated"] + ["gpu"] * (torch.cuda.is_available() and cuda.is_built())
 
 
-@pytest.fixture(params=BACKENDS)
+def in_use(name):
+    if name == "emulated":
+        found = emulated_backend()
+    elif name == "gpu":
+        found = cuda.cuda_backend(torch.device("cuda"))
+    else:
+        found = cpu.CpuBackend(name, import_module(f"_pcssl_{name}"))
+    with ops.use_backend(found):
+        yield found
+        ops.check_indices(found.device)
+
+
+@pytest.fixture(params=CPU_NAMES + CUDA_NAMES)
 def backend(request):
     """Runs a test on every back end that this machine has."""
-    with backends.use_backend(BACKENDS[request.param]):
-        yield BACKENDS[request.param]
+    yield from in_use(request.param)
 
 
-@pytest.fixture(
-    params=[name for name, found in BACKENDS.items() if hasattr(found.module, "matmul")]
-)
+@pytest.fixture(params=CPU_NAMES)
 def cpu_backend(request):
-    with backends.use_backend(BACKENDS[request.param]):
-        yield BACKENDS[request.param]
+    yield from in_use(request.param)
+
+
+@pytest.fixture(params=CUDA_NAMES)
+def cuda_backend(request):
+    yield from in_use(request.param)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pcssl import ops
 from pcssl.augment.policy import ViewPolicy
 from pcssl.augment.views import policy_row
 from pcssl.errors import PcsslError
-from pcssl.ops import backends
+from pcssl.ops import cpu
 from tests.ops.cases import normal
 
 
@@ -32,6 +32,7 @@ def samples():
         yield "edge_conv", layer_arguments([leaf(2, 9, 4), graph], 8, frozen)
         yield "pooled_linear_max", layer_arguments([leaf(2, 9, 4)], 4, frozen)
         yield "pooled_linear_max_mean", layer_arguments([leaf(2, 9, 4), leaf(2, 9, 1)], 5, frozen)
+    yield "uniform", (3, torch.tensor(1), 16, 5)
     yield "knn", (normal(2, 9, 4), 3)
     yield "mixed_moments", (leaf(6, 9), [2, 3])
     yield "invariance", (leaf(6, 9), leaf(6, 9, seed=1))
@@ -61,23 +62,23 @@ def test_opcheck(name, arguments):
 )
 def test_native_code_checks_tensors_before_it_reads_them(x, out, message):
     with pytest.raises(ValueError, match=message):
-        backends.cpu_backend().launch("knn", x, torch.empty(out, dtype=torch.int64))
+        cpu.cpu_backend().launch("knn", x, torch.empty(out, dtype=torch.int64))
 
 
 def test_the_fastest_instruction_set_is_the_default(monkeypatch):
     monkeypatch.delenv("PCSSL_CPU", raising=False)
-    assert backends.cpu_backend.__wrapped__().name == f"cpu-{backends.instruction_sets()[0]}"
+    assert cpu.cpu_backend.__wrapped__().name == f"cpu-{cpu.instruction_sets()[0]}"
     monkeypatch.setenv("PCSSL_CPU", "Baseline")
-    assert backends.cpu_backend.__wrapped__().name == "cpu-baseline"
+    assert cpu.cpu_backend.__wrapped__().name == "cpu-baseline"
     monkeypatch.setenv("PCSSL_CPU", "sse9")
     with pytest.raises(PcsslError, match="PCSSL_CPU is 'sse9'"):
-        backends.cpu_backend.__wrapped__()
+        cpu.cpu_backend.__wrapped__()
 
 
 def test_a_missing_module_is_an_error_and_no_slow_path(monkeypatch):
     monkeypatch.setitem(sys.modules, "_pcssl_baseline", None)
     with pytest.raises(PcsslError, match=r"pip install \."):
-        backends.cpu_backend.__wrapped__()
+        cpu.cpu_backend.__wrapped__()
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")

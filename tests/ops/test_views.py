@@ -192,3 +192,9 @@ def test_a_cloud_out_of_range_raises(cpu_backend):
 )
 def test_philox_gives_the_published_known_answers(seed, counter, expected):
     assert tuple(philox.words(seed, tuple(torch.tensor(counter))).tolist()) == expected
+
+
+@given(seed=st.integers(0, 2**64 - 1), step=st.integers(0, 2**31), count=st.integers(0, 1100))
+def test_uniform_numbers_match_the_reference(backend, seed, step, count):
+    found = philox.uniform(seed, torch.tensor(step, device=backend.device), 16, count)
+    assert torch.equal(found.cpu(), philox.reference(seed, torch.tensor(step), 16, count))

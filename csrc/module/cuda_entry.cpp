@@ -1,0 +1,9 @@
+#include "module/call.h"
+
+const char* const pcssl::Call::kDeviceType = "cuda";
+
+PYBIND11_MODULE(_pcssl_cuda, module) {
+  pcssl::bind_operators(module);
+  module.attr("architectures") = PCSSL_CUDA_ARCHITECTURES;
+  module.attr("toolkit") = PCSSL_CUDA_TOOLKIT;
+}

@@ -1,0 +1,148 @@
+#include "common/inversion.cuh"
+#include "norm/norm.cuh"
+#include "pooled_linear/pooled_linear.h"
+
+namespace pcssl {
+namespace {
+
+constexpr Index kPointsPerSum = 64 * kDown;    // summed in float32 before float64 takes over
+constexpr Index kGradientPoints = 16 * kDown;  // of one block
+
+// A block's part is one cloud.
+template <int V>
+__global__ void pool_kernel(const Pool p) {
+  __shared__ float best_value[kDown][kAcross * V];
+  __shared__ int best_point[kDown][kAcross * V];
+  const Index channels = p.activation.channels, plane = p.clouds * channels;
+  const Patch<V> patch(channels);
+  const float* const y = p.y + patch.part * p.points * channels;
+  double totals[3][V] = {};
+  if (patch.active) {
+    const Channels<V> own(p.activation, patch.channel);
+    Pooling<float, int> state[V];
+    PCSSL_EACH(v, V) state[v] = {-INFINITY, {}, 0};
+    for (Index first = 0; first < p.points; first += kPointsPerSum) {
+      const auto end = static_cast<int>(smaller(p.points, first + kPointsPerSum));
+#pragma unroll 4
+      for (int point = static_cast<int>(first) + patch.down; point < end; point += kDown) {
+        const auto value = load<V>(y + point * channels + patch.channel);
+        PCSSL_EACH(v, V) state[v].add(own.channel[v], value[v], point);
+      }
+      PCSSL_EACH(v, V) PCSSL_EACH(i, 3) totals[i][v] += state[v].sums[i], state[v].sums[i] = 0;
+    }
+    PCSSL_EACH(v, V) {
+      best_value[patch.down][patch.across * V + v] = state[v].best;
+      best_point[patch.down][patch.across * V + v] = state[v].point;
+    }
+  }
+  // The barriers in here publish the two tables as well.
+  PCSSL_EACH(i, 3) {
+    float* const means = p.pooled + (i + 1) * plane + patch.part * channels;
+    sum_down(patch, channels, totals[i],
+             [&](Index c, double total) { means[c] = static_cast<float>(total / p.points); });
+  }
+  const int column = threadIdx.x;
+  const Index c = patch.channel - patch.across * V + column;
+  if (column >= kAcross * V || c >= channels) return;
+  float best = best_value[0][column];
+  int point = best_point[0][column];
+  for (int row = 1; row < kDown; ++row) {
+    const float value = best_value[row][column];
+    if (value > best || (value == best && best_point[row][column] < point)) {
+      best = value, point = best_point[row][column];
+    }
+  }
+  p.argmax[patch.part * channels + c] = point;
+  p.pooled[patch.part * channels + c] = y[point * channels + c];
+}
+
+template <int V>
+__global__ void pool_gradient_kernel(const PoolGradient p) {
+  const Index channels = p.activation.channels, parts = ceil_div(p.points, kGradientPoints);
+  const Patch<V> patch(channels);
+  if (!patch.active) return;
+  const Index cloud = patch.part / parts, first = patch.part % parts * kGradientPoints;
+  const Channels<V> own(p.activation, patch.channel, p.corrections);
+  const float* const at_max = p.gradient + cloud * 2 * channels + patch.channel;
+  float if_lost[V], if_won[V];
+  int winner[V];
+  PCSSL_EACH(v, V) {
+    if_lost[v] = at_max[channels + v] / static_cast<float>(p.points);
+    if_won[v] = if_lost[v] + at_max[v];
+    winner[v] = p.argmax[cloud * channels + patch.channel + v];
+  }
+  const Index end = smaller(p.points, first + kGradientPoints);
+#pragma unroll 4
+  for (Index point = first + patch.down; point < end; point += kDown) {
+    const Index at = (cloud * p.points + point) * channels + patch.channel;
+    auto value = load<V>(p.y + at);
+    PCSSL_EACH(v, V) {
+      const float gradient = winner[v] == point ? if_won[v] : if_lost[v];
+      value[v] = input_gradient(own.channel[v], own.correction[v], value[v], gradient);
+    }
+    store(p.out + at, value);
+  }
+}
+
+// Each point gathers from the channels that it has won.
+template <int V>
+__global__ void winner_input_kernel(const WinnerGradient p, const Inversion wins) {
+  const Patch<V> patch(p.depth);
+  const Index row = patch.part * kDown + patch.down, cloud = row / p.points, point = row % p.points;
+  if (!patch.active || cloud >= p.clouds) return;
+  float* const out = p.x_gradient + row * p.depth + patch.channel;
+  Pack<V> total = load<V>(out);
+  PCSSL_EACH(v, V) total[v] += p.offset[patch.channel + v];
+  const int* const end = wins.begin(cloud, point + 1);
+  for (const int* c = wins.begin(cloud, point); c < end; ++c) {
+    const auto weight = load<V>(p.weight + *c * p.depth + patch.channel);
+    PCSSL_EACH(v, V) total[v] += p.gradient[cloud * p.channels + *c] * weight[v];
+  }
+  store(out, total);
+}
+
+__global__ void winner_weight_kernel(const WinnerGradient p) {
+  const Index item = item_number(), c = item / p.depth, column = item % p.depth;
+  if (c >= p.channels) return;
+  float total = 0;
+#pragma unroll 4
+  for (Index cloud = 0; cloud < p.clouds; ++cloud) {
+    const Index at = cloud * p.channels + c, point = nearest_valid(p.argmax[at], p.points);
+    total += p.gradient[at] * p.x[(cloud * p.points + point) * p.depth + column];
+  }
+  p.weight_gradient[item] = total;
+}
+
+}  // namespace
+
+void run(const Pool& p, const Launch& launch) {
+  const auto begin = [&](auto width) {
+    constexpr int V = decltype(width)::value;
+    start(launch, "pool", pool_kernel<V>, Patch<V>::blocks(p.clouds, p.activation.channels), p);
+  };
+  with_pack_width(begin, p.activation.channels, p.y);
+}
+
+void run(const PoolGradient& p, const Launch& launch) {
+  const Index parts = p.clouds * ceil_div(p.points, kGradientPoints);
+  const auto begin = [&](auto width) {
+    constexpr int V = decltype(width)::value;
+    start(launch, "pool_gradient", pool_gradient_kernel<V>,
+          Patch<V>::blocks(parts, p.activation.channels), p);
+  };
+  with_pack_width(begin, p.activation.channels, p.y, p.out);
+}
+
+void run(const WinnerGradient& p, const Launch& launch) {
+  // Groups of 256 make an entry the channel's own number.
+  const Inversion wins = invert(launch, p.argmax, p.clouds, p.channels, 256, p.points);
+  const auto begin = [&](auto width) {
+    constexpr int V = decltype(width)::value;
+    start(launch, "winner_gradient", winner_input_kernel<V>,
+          Patch<V>::blocks(ceil_div(p.clouds * p.points, kDown), p.depth), p, wins);
+  };
+  with_pack_width(begin, p.depth, p.weight, p.x_gradient);
+  start(launch, "winner_gradient", winner_weight_kernel, blocks_for(p.channels * p.depth), p);
+}
+
+}  // namespace pcssl

@@ -1,0 +1,67 @@
+"""The CPU back end, one for each instruction set."""
+
+import os
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from pcssl.errors import PcsslError, nearest_hint
+from pcssl.ops.backend import Backend, Context
+from pcssl.ops.memory import cpu_blocks
+
+
+class CpuBackend(Backend):
+    def __init__(self, instruction_set: str, module: ModuleType) -> None:
+        super().__init__(f"cpu-{instruction_set}", module, torch.device("cpu"))
+
+    def context(self) -> Context:
+        return Context(self.device, torch.get_num_threads())
+
+    def piece_bytes(self) -> int:
+        return (3 << 20) * torch.get_num_threads()  # about a core's share of the last cache
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return cpu_blocks.empty(shape, dtype)
+
+    def matmul(
+        self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
+    ) -> Tensor:
+        self.launch("matmul", a, b, out, add, bfloat16)
+        return out
+
+    def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
+        maxima = self.empty(len(x), w.shape[1])
+        argmax = self.empty(*maxima.shape, dtype=torch.int32)
+        self.launch("product_max", x, w, bfloat16, maxima, argmax)
+        return maxima, argmax
+
+
+def _cpu_module(instruction_set: str) -> ModuleType:
+    try:
+        return import_module(f"_pcssl_{instruction_set}")
+    except ImportError as error:
+        raise PcsslError(
+            f"pcssl's compiled kernels cannot be loaded ({error}). "
+            "Build them with `pip install .` in the source folder."
+        ) from error
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor has kernels for, fastest first."""
+    return list(_cpu_module("baseline").instruction_sets())
+
+
+@cache
+def cpu_backend(instruction_set: str | None = None) -> CpuBackend:
+    """By default the one that PCSSL_CPU names, or else the fastest."""
+    known = instruction_sets()
+    name = instruction_set or os.environ.get("PCSSL_CPU", "").lower() or known[0]
+    if name not in known:
+        raise PcsslError(
+            f"PCSSL_CPU is '{name}', which this processor cannot run.{nearest_hint(name, known)} "
+            f"Unset it, or choose from: {', '.join(known)}."
+        )
+    return CpuBackend(name, _cpu_module(name))

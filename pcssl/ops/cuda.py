@@ -1,0 +1,103 @@
+"""The CUDA back end. Its large dense products go to torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcssl.errors import PcsslError
+from pcssl.ops.backend import Backend, Context
+
+REBUILD = (
+    "install the CUDA toolkit, so that nvcc is on PATH, and run "
+    "`pip install --force-reinstall --no-deps --no-cache-dir .` in pcssl's source folder"
+)
+NOT_BUILT = (
+    "pcssl was built without its CUDA kernels, so the GPU runs the PyTorch references, which are "
+    f"slower and need far more memory. To build the kernels, {REBUILD}."
+)
+
+
+class CudaBackend(Backend):
+    def __init__(self, name: str, module: ModuleType, device: torch.device) -> None:
+        super().__init__(name, module, device)
+        # A tensor made in inference mode could not be cleared outside it.
+        with torch.inference_mode(False):
+            self.bad_index = torch.zeros((), dtype=torch.int32, device=device)
+
+    def context(self) -> Context:
+        stream = torch.cuda.current_stream(self.device).cuda_stream
+        return Context(
+            self.device, 1, stream, self.bad_index, partial(self.empty, dtype=torch.uint8)
+        )
+
+    def launch(self, primitive: str, *arguments: Any) -> None:
+        with torch.cuda.device(self.device):  # gives the caller's current device back
+            super().launch(primitive, *arguments)
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def piece_bytes(self) -> int:
+        return 128 << 20  # bounds memory, and still fills the largest GPUs
+
+    def matmul(
+        self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
+    ) -> Tensor:
+        with _rounded_factors(bfloat16):
+            return torch.addmm(out, a, b, beta=int(add), out=out)
+
+    def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
+        identity = w.new_zeros(3, w.shape[1])
+        identity[1].fill_(1)
+        pieces = self.pieces(len(x), x.shape[1] * w.shape[1])
+        scratch, maxima, argmax = self.empty(pieces[0].stop, x.shape[1], w.shape[1]), [], []
+        for piece in pieces:
+            y = scratch[: piece.stop - piece.start]
+            self.matmul(x[piece].flatten(0, 1), w, y.flatten(0, 1), bfloat16=bfloat16)
+            pooled, points = self.pool(y, identity, 1.0)
+            maxima.append(pooled[0] + 0 * pooled[1])  # the mean carries any NaN
+            argmax.append(points)
+        return torch.cat(maxima), torch.cat(argmax)
+
+
+@contextmanager
+def _rounded_factors(allowed: bool) -> Iterator[None]:
+    """TensorFloat-32 rounds less than bfloat16, and needs no converted copy of the factors."""
+    if not allowed:
+        yield
+        return
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
+
+
+def is_built() -> bool:
+    return find_spec("_pcssl_cuda") is not None
+
+
+def cuda_module() -> ModuleType:
+    try:
+        return import_module("_pcssl_cuda")
+    except ImportError as error:
+        raise PcsslError(
+            f"pcssl's CUDA kernels cannot be loaded ({error}). To build them again, {REBUILD}."
+        ) from error
+
+
+@cache
+def _backend_at(index: int) -> CudaBackend:
+    return CudaBackend("cuda", cuda_module(), torch.device("cuda", index))
+
+
+def cuda_backend(device: torch.device) -> CudaBackend:
+    return _backend_at(torch.cuda.current_device() if device.index is None else device.index)

@@ -1,0 +1,40 @@
+"""The CUDA back end on CPU tensors, with its .cu sources run by the emulator."""
+
+import sys
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+
+import torch
+
+from pcssl.ops.backend import Backend, Context
+from pcssl.ops.cuda import CudaBackend
+from tests.native.builds import ROOT, build
+
+
+class EmulatedBackend(CudaBackend):
+    launch = Backend.launch
+    order = 0
+
+    def context(self):
+        self.module.set_order(self.order)
+        return Context(self.device, 1, 0, self.bad_index, partial(self.empty, dtype=torch.uint8))
+
+    def empty(self, *shape, dtype=torch.float32):
+        """Spoiled, so that reading what was never written shows."""
+        return torch.full(shape, torch.nan if dtype.is_floating_point else 255, dtype=dtype)
+
+
+@cache
+def _module():
+    if not find_spec("_pcssl_emulated"):  # an instrumented build comes through PYTHONPATH
+        folder = ROOT / "build" / f"emulated-{sys.implementation.cache_tag}"
+        sys.path.append(str(build(folder, ["emulated"])))
+    return import_module("_pcssl_emulated")
+
+
+def emulated_backend(order=2):
+    """Threads run in ascending order (0), descending order (1) or a shuffle with this seed."""
+    backend = EmulatedBackend("cuda-emulated", _module(), torch.device("cpu"))
+    backend.order = order
+    return backend
