@@ -47,15 +47,14 @@ def _megabytes(field):
 def _serve(workload, side, size):
     import torch
 
-    from bench import workloads
+    from bench import cases, workloads
 
     def set_up(**size):
         torch.manual_seed(0)
         return getattr(workloads, workload)(side, **size)
 
     # A tiny run first, so that loading code does not count as the work's memory.
-    tiny = {"clouds": 2, "points": 32, "features": 8}
-    set_up(**{name: tiny.get(name, value) for name, value in size.items()}).run()
+    set_up(**cases.tiny(size)).run()
     work = set_up(**size)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")

@@ -11,7 +11,8 @@ from torch import nn
 
 
 def knn(x, k):
-    with torch.no_grad():
+    with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
         squares = x.square().sum(-1)
         scores = torch.baddbmm(squares[:, None], x, x.mT, beta=-1, alpha=2)
         return scores.topk(k, dim=-1).indices

@@ -10,8 +10,8 @@ import torch
 
 from bench import textbook
 from pcssl import encoders, ops
-from pcssl.augment.policy import ViewPolicy
 from pcssl.augment.views import ViewMaker
+from pcssl.diagnosis.probes import EVERY_OPERATION
 from pcssl.encoders import layers
 from pcssl.ops.cpu import cpu_backend
 
@@ -26,6 +26,7 @@ def _training(side, module, *inputs, input_gradient=False):
     """Forward and backward, with a dense gradient arriving at the output."""
     leaves = [*module.parameters(), *([inputs[0].requires_grad_()] if input_gradient else [])]
     arriving = []
+    module = torch.compile(module, dynamic=False) if "compiled" in side else module
 
     def run():
         with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled="bfloat16" in side):
@@ -49,10 +50,16 @@ def step(side, encoder, clouds, points):
     )
 
 
+def _flashlib_knn(x, k):
+    from flashlib import flash_knn
+
+    return flash_knn(x, x, k, return_distances=False)
+
+
 def knn(side, clouds, points, channels, k=20, repeated=0.0):
     x = torch.randn(clouds, points, channels)
     x = torch.where(torch.rand(clouds, points, 1) < repeated, x[:, :1], x)
-    search = ops.knn if _ours(side) else textbook.knn
+    search = ops.knn if _ours(side) else _flashlib_knn if side == "flashlib" else textbook.knn
 
     def mean_distance(neighbors):
         return (x[0, neighbors[0]] - x[0, :, None]).norm(dim=-1).mean()
@@ -93,21 +100,11 @@ def mixed_moments(side, samples, features):
 
 def views(side, clouds, points, stored=1024):
     """`clouds` views in all, with every operation on. The peer is the batched reference."""
-    policy = ViewPolicy(
-        crop_probability=1,
-        drop_probability=1,
-        normalize=True,
-        flip=(0.5, 0, 0.5),
-        scale=(0.8, 1.25),
-        rotation="up",
-        perturb_sigma=0.06,
-        translate=0.1,
-        shift=0.1,
-        jitter_sigma=0.01,
-        dropout=0.875,
-    )
     xyz, batch = torch.rand(1000, stored, 3), torch.randperm(1000)[: clouds // 2]
-    maker, zero = ViewMaker(policy, policy, points, 0, xyz.device), torch.tensor(0)
+    maker, zero = (
+        ViewMaker(EVERY_OPERATION, EVERY_OPERATION, points, 0, xyz.device),
+        torch.tensor(0),
+    )
 
     def run():
         return maker(xyz, batch, zero, zero).xyz

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pcssl import __version__
-from pcssl.cli import evaluate, pretrain
+from pcssl.cli import doctor, evaluate, pretrain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command("pretrain")(pretrain.pretrain)
 app.add_typer(evaluate.app, name="evaluate")
+app.command("doctor")(doctor.doctor)
 
 
 def _show_version(wanted: bool) -> None:

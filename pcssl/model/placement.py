@@ -6,11 +6,18 @@ from contextlib import contextmanager
 
 import torch
 
+from pcssl.diagnosis.kernels import require_correct_kernels
 from pcssl.errors import PcsslError
 
 
 def choose_device(name: str) -> torch.device:
-    """Turn auto, cpu, cuda or cuda:N into a device that exists."""
+    """Turn auto, cpu, cuda or cuda:N into a device that exists and whose kernels work."""
+    device = _find_device(name)
+    require_correct_kernels(device)
+    return device
+
+
+def _find_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cpu":

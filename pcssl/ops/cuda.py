@@ -1,12 +1,12 @@
 """The CUDA back end. Its large dense products go to torch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -14,13 +14,11 @@ from torch import Tensor
 from pcssl.errors import PcsslError
 from pcssl.ops.backend import Backend, Context
 
-REBUILD = (
-    "install the CUDA toolkit, so that nvcc is on PATH, and run "
-    "`pip install --force-reinstall --no-deps --no-cache-dir .` in pcssl's source folder"
-)
+REINSTALL = "run `pip install --force-reinstall --no-deps .` in pcssl's source folder"
 NOT_BUILT = (
     "pcssl was built without its CUDA kernels, so the GPU runs the PyTorch references, which are "
-    f"slower and need far more memory. To build the kernels, {REBUILD}."
+    "slower and need far more memory. To build the kernels, put the CUDA toolkit's nvcc on PATH "
+    f"and {REINSTALL}."
 )
 
 
@@ -50,7 +48,8 @@ class CudaBackend(Backend):
     def matmul(
         self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
     ) -> Tensor:
-        with _rounded_factors(bfloat16):
+        # TensorFloat-32 rounds less than bfloat16, and needs no converted copy of the factors.
+        with product_precision("tf32") if bfloat16 else nullcontext():
             return torch.addmm(out, a, b, beta=int(add), out=out)
 
     def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
@@ -68,13 +67,10 @@ class CudaBackend(Backend):
 
 
 @contextmanager
-def _rounded_factors(allowed: bool) -> Iterator[None]:
-    """TensorFloat-32 rounds less than bfloat16, and needs no converted copy of the factors."""
-    if not allowed:
-        yield
-        return
+def product_precision(precision: Literal["ieee", "tf32"]) -> Iterator[None]:
+    """Set how torch multiplies float32 matrices on a GPU."""
     settings = torch.backends.cuda.matmul
-    before, settings.fp32_precision = settings.fp32_precision, "tf32"
+    before, settings.fp32_precision = settings.fp32_precision, precision
     try:
         yield
     finally:
@@ -90,8 +86,15 @@ def cuda_module() -> ModuleType:
         return import_module("_pcssl_cuda")
     except ImportError as error:
         raise PcsslError(
-            f"pcssl's CUDA kernels cannot be loaded ({error}). To build them again, {REBUILD}."
+            f"pcssl's CUDA kernels cannot be loaded ({error}). To build them again, {REINSTALL}."
         ) from error
+
+
+def architectures() -> list[str]:
+    """What the module holds: sm_90 is machine code, and compute_80 is PTX for that GPU or later."""
+    entries = [entry.partition("-") for entry in cuda_module().architectures.split()]
+    machine_code = [f"sm_{number}" for number, _, kind in entries if kind != "virtual"]
+    return machine_code + [f"compute_{number}" for number, _, kind in entries if kind != "real"]
 
 
 @cache

@@ -8,7 +8,9 @@ import torch
 
 from pcssl.errors import PcsslError
 from pcssl.evaluation.rank import effective_rank
+from pcssl.ops import backend_name, check_indices
 from pcssl.training.plan import Plan
+from pcssl.training.replay import Replay
 from pcssl.training.step import Step
 from pcssl.training.task import Task
 
@@ -38,15 +40,19 @@ def train(task: Task, plan: Plan, callbacks: Sequence[Callback] = ()) -> Record:
     """
     task.train()
     step = Step(task, plan.options)
+    run_step = Replay(step.run, step.device) if _recordable(step, plan) else step.run
     meter = _Meter(step, plan)
     record: Record = {}
     for epoch in range(plan.options.epochs):
-        batches = torch.from_numpy(plan.batches(epoch)).to(step.device)
-        for position, indices in enumerate(batches):
+        batches = plan.batches(epoch)
+        for position, indices in enumerate(torch.from_numpy(batches).to(step.device)):
             number = epoch * plan.steps_per_epoch + position
-            scheduled = {"lr": plan.learning_rate(number), **task.prepare(number, plan)}
+            scheduled = {
+                "lr": plan.learning_rate(number),
+                **task.prepare(number, batches[position], plan),
+            }
             step.load(indices, number, scheduled["lr"])
-            step.run()
+            run_step()
             for callback in callbacks:
                 callback.after_step(number + 1)
 
@@ -60,6 +66,11 @@ def train(task: Task, plan: Plan, callbacks: Sequence[Callback] = ()) -> Record:
                     callback.on_record(record)
                 meter.start_window()
     return record
+
+
+def _recordable(step: Step, plan: Plan) -> bool:
+    """The references, which a GPU without kernels runs, read values on the host."""
+    return plan.options.cuda_graph and backend_name(step.device) == "cuda"
 
 
 class _Meter:
@@ -78,6 +89,7 @@ class _Meter:
         count, self._steps_read = steps - self._steps_read, steps
         means = {name: total / count for name, total in self._step.take_sums().items()}
         now = perf_counter()
+        check_indices(self._step.device)
         broken = [name for name, value in means.items() if not isfinite(value)]
         if broken:
             raise PcsslError(

@@ -36,6 +36,7 @@ class LoopOptions(Table):
     # BatchNorm needs two samples.
     batch_size: int = Field(default=64, ge=2)
     precision: Literal["float32", "bfloat16"] = "float32"
+    cuda_graph: bool = True
     log_every: PositiveInt = 50
     optimizer: OptimizerOptions = OptimizerOptions()
     schedule: ScheduleOptions = ScheduleOptions()

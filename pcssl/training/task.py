@@ -7,15 +7,17 @@ from torch import Tensor, nn
 
 from pcssl.augment.curriculum import Curriculum
 from pcssl.augment.views import ViewMaker
+from pcssl.data.dataset import Indices
 from pcssl.methods.base import Method, Objective
+from pcssl.training.feed import Feed
 from pcssl.training.plan import Plan
 
 
 class Task(nn.Module):
     """Networks and data that turn a batch of cloud indices into a loss."""
 
-    def prepare(self, step: int, plan: Plan) -> Mapping[str, float]:
-        """Write the task's scheduled values into its tensors, and return them for the log."""
+    def prepare(self, step: int, batch: Indices, plan: Plan) -> Mapping[str, float]:
+        """Write what the step needs into the task's tensors, and return values for the log."""
         return {}
 
     def forward(self, indices: Tensor, step: Tensor) -> Objective:
@@ -27,32 +29,33 @@ class Task(nn.Module):
 
 
 class Pretraining(Task):
-    """An encoder and a method, fed with two views of each of the (S, P, 3) clouds in `xyz`."""
+    """An encoder and a method, fed with two views of each of the (S, P, 3) clouds of `feed`."""
 
     def __init__(
         self,
         encoder: nn.Module,
         method: Method,
-        xyz: Tensor,
+        feed: Feed,
         view_maker: ViewMaker,
         curriculum: Curriculum,
     ) -> None:
         super().__init__()
-        self.encoder = encoder.to(xyz.device)
-        self.method = method.to(xyz.device)
-        self.xyz = xyz
+        self.encoder = encoder.to(feed.stored.device)
+        self.method = method.to(feed.stored.device)
+        self.feed = feed
         self.view_maker = view_maker
         self.curriculum = curriculum
-        self.hard_count = torch.zeros((), dtype=torch.int64, device=xyz.device)
+        self.hard_count = torch.zeros((), dtype=torch.int64, device=feed.stored.device)
 
-    def prepare(self, step: int, plan: Plan) -> Mapping[str, float]:
+    def prepare(self, step: int, batch: Indices, plan: Plan) -> Mapping[str, float]:
+        self.feed.stage(batch)
         batch_size = plan.options.batch_size
         count = self.curriculum.hard_count(step, plan.total_steps, batch_size)
         self.hard_count.fill_(count)
         return {"hard_share": count / batch_size}
 
     def forward(self, indices: Tensor, step: Tensor) -> Objective:
-        views = self.view_maker(self.xyz, indices, step, self.hard_count)
+        views = self.view_maker(self.feed.stored, self.feed.rows(indices), step, self.hard_count)
         objective: Objective = self.method(self.encoder, views.xyz.unbind(), step)
         return objective
 

@@ -18,6 +18,7 @@ from pcssl.model.pretrained import Model
 from pcssl.ops import backend_name
 from pcssl.recipes.recipe import recipe_text
 from pcssl.recipes.settings import PretrainSettings
+from pcssl.training.feed import feed_for
 from pcssl.training.loop import Callback, Record, train
 from pcssl.training.metrics_log import MetricsLog
 from pcssl.training.periodic_probe import periodic_probe
@@ -74,8 +75,8 @@ def run_pretraining(
 
     views = settings.views
     view_maker = ViewMaker(views.easy, views.hard_policy, settings.points, settings.seed, device)
-    xyz = torch.from_numpy(clouds.xyz).to(device)
-    task = Pretraining(encoder, method, xyz, view_maker, settings.curriculum)
+    feed = feed_for(clouds.xyz, settings.batch_size, device)
+    task = Pretraining(encoder, method, feed, view_maker, settings.curriculum)
     plan = Plan(settings, len(clouds))
     description = _describe(settings, data, clouds, plan, device, start)
 

@@ -7,17 +7,18 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from pcssl import encoders, ops
+from pcssl.diagnosis.probes import EVERY_OPERATION
 from pcssl.ops import backends
 from tests.emulator.backend import emulated_backend
 from tests.ops.cases import normal, with_repeats
 from tests.ops.test_fused_layers import Case, every_layer
 from tests.ops.test_knn import assert_nearest, native_knn
-from tests.ops.test_views import EVERYTHING, views_of
+from tests.ops.test_views import views_of
 
 
 def everything_once():
     stored = with_repeats(normal(2, 600, 3), 0.3)
-    views = views_of(stored, EVERYTHING, points=270, views=1)
+    views = views_of(stored, EVERY_OPERATION, points=270, views=1)
     results = [*views]
     for pooling in ("max", "max-mean"):
         torch.manual_seed(0)
@@ -74,7 +75,7 @@ def test_a_neighbor_out_of_range_is_clamped_and_reported(cuda_backend, index):
 
 def test_a_cloud_out_of_range_is_clamped_and_reported(cuda_backend):
     batch = torch.tensor([0, 3])
-    views_of(normal(3, 10, 3), EVERYTHING, points=5, batch=batch, device=cuda_backend.device)
+    views_of(normal(3, 10, 3), EVERY_OPERATION, points=5, batch=batch, device=cuda_backend.device)
     with pytest.raises(IndexError, match="out of range"):
         ops.check_indices(cuda_backend.device)
 

@@ -6,22 +6,10 @@ from hypothesis import strategies as st
 from pcssl import ops
 from pcssl.augment.policy import ViewPolicy
 from pcssl.augment.views import policy_row
+from pcssl.diagnosis.probes import EVERY_OPERATION
 from pcssl.ops import philox
 from tests.ops.cases import normal, with_repeats
 
-EVERYTHING = ViewPolicy(
-    crop_probability=0.8,
-    drop_probability=0.8,
-    normalize=True,
-    flip=(0.5, 0.1, 0.5),
-    scale=(0.8, 1.25),
-    rotation="up",
-    perturb_sigma=0.06,
-    translate=0.1,
-    shift=0.1,
-    jitter_sigma=0.01,
-    dropout=0.875,
-)
 policies = st.builds(
     ViewPolicy,
     crop_probability=st.sampled_from([0, 0.5, 1]),
@@ -77,25 +65,26 @@ def test_matches_the_reference(backend, easy, hard, stored, points, seed):
 def test_repeated_points_and_one_cloud(backend):
     for share in (0.8, 1.0):
         stored = with_repeats(normal(1, 200, 3), share)
-        assert_matches_reference(backend, stored, EVERYTHING, points=77, views=3)
+        assert_matches_reference(backend, stored, EVERY_OPERATION, points=77, views=3)
 
 
 def test_far_from_the_origin(backend):
     stored = normal(4, 300, 3) + 1e3
-    assert_matches_reference(backend, stored, EVERYTHING, points=128, tolerance=1e-4)
+    assert_matches_reference(backend, stored, EVERY_OPERATION, points=128, tolerance=1e-4)
 
 
 def test_a_shard_gets_the_views_of_its_place_in_the_batch(backend):
     stored, options = normal(6, 100, 3), {"points": 50, "device": backend.device}
-    whole = views_of(stored, EVERYTHING, **options)
-    shard = views_of(stored, EVERYTHING, batch=torch.arange(4, 6), first_position=4, **options)
+    whole = views_of(stored, EVERY_OPERATION, **options)
+    shard = views_of(stored, EVERY_OPERATION, batch=torch.arange(4, 6), first_position=4, **options)
     assert torch.equal(shard.xyz, whole.xyz[:, 4:])
 
 
 def test_seed_step_view_and_position_each_change_the_view():
     stored = normal(1, 100, 3).expand(2, -1, -1)
     made = [
-        views_of(stored, EVERYTHING, points=50, **o).xyz for o in ({}, {"seed": 6}, {"step": 4})
+        views_of(stored, EVERY_OPERATION, points=50, **o).xyz
+        for o in ({}, {"seed": 6}, {"step": 4})
     ]
     assert len(torch.stack(made).flatten(0, 2).unique(dim=0)) == 12
 
@@ -176,7 +165,7 @@ def test_dropout_copies_the_first_point_over_a_uniform_share():
 
 def test_a_cloud_out_of_range_raises(cpu_backend):
     with pytest.raises(IndexError, match="outside 0 to 2"):
-        views_of(normal(3, 10, 3), EVERYTHING, points=5, batch=torch.tensor([0, 3]))
+        views_of(normal(3, 10, 3), EVERY_OPERATION, points=5, batch=torch.tensor([0, 3]))
 
 
 @pytest.mark.parametrize(

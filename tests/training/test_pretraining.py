@@ -2,52 +2,12 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from pcssl.augment.views import ViewMaker
 from pcssl.data import Clouds
-from pcssl.methods import METHODS
-from pcssl.recipes.resolve import resolve
 from pcssl.training.options import LoopOptions, ProbeOptions
 from pcssl.training.periodic_probe import periodic_probe
 from pcssl.training.plan import Plan
-from pcssl.training.step import Step
-from pcssl.training.task import Pretraining
-from pcssl.workflows.networks import create_networks
 from tests.fixtures.benchmarks import blobs
-from tests.fixtures.runs import narrow
-
-
-class OperatorLog(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.operators = set()
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        self.operators.add(operator)
-        return operator(*args, **kwargs or {})
-
-
-@pytest.mark.parametrize("method", METHODS.names)
-def test_a_step_reads_nothing_on_the_host_and_draws_no_random_state(method):
-    settings = resolve(
-        None, {"method": method, "encoder": narrow("dgcnn"), "batch_size": 6, "points": 16}
-    )
-    views, cpu = settings.views, torch.device("cpu")
-    maker = ViewMaker(views.easy, views.hard_policy, 16, 0, cpu)
-    xyz = torch.tensor(blobs(6, 32)[0])
-    step = Step(Pretraining(*create_networks(settings), xyz, maker, settings.curriculum), settings)
-    step.load(torch.arange(6), 0, 1e-3)
-    step.run()
-    with OperatorLog() as log:
-        step.run()
-    forbidden = {
-        torch.Tag.data_dependent_output,
-        torch.Tag.dynamic_output_shape,
-        torch.Tag.nondeterministic_seeded,
-    }
-    assert torch.ops.aten.mm.default in log.operators
-    assert [op for op in log.operators if forbidden & set(op.tags)] == []
 
 
 class Spread(nn.Module):

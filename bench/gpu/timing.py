@@ -1,0 +1,87 @@
+"""Times pcssl beside its peers on a GPU, the most important cases first.
+
+Every side is replayed as a CUDA graph, and in float32 none may use TensorFloat-32.
+"""
+
+import json
+import sys
+import time
+from importlib.util import find_spec
+
+import torch
+from torch.utils.benchmark import Timer
+
+from bench import cases, workloads
+from pcssl import ops
+from pcssl.training.replay import Replay
+
+STEP_SIDES = ("pcssl", "textbook", "textbook-compiled")
+ROUNDED_SIDES = tuple(f"{side}-bfloat16" for side in STEP_SIDES)
+KNN_SIDES = ("pcssl", "textbook", *["flashlib"] * bool(find_spec("flashlib")))
+ENCODERS = ("dgcnn", "pointnet")
+
+CASES = [
+    *(cases.knn(128, 1024, channels)._replace(sides=KNN_SIDES) for channels in (3, 64, 128)),
+    cases.knn(128, 1024, 64, repeated=0.875)._replace(sides=KNN_SIDES),
+    cases.layer("edge_conv", 128, 1024, 128, 256),
+    cases.layer("pooled_linear", 128, 1024, 128, 1024, pooling="max"),
+    cases.layer("pooled_linear", 128, 1024, 512, 1024, pooling="max-mean"),
+    cases.moments(64, 512, "pair form"),
+    cases.views(128, 1024)._replace(sides=("pcssl",)),  # the reference cannot be a graph
+    *(
+        cases.step(encoder, clouds, points, sides=sides)
+        for clouds, points in ((128, 1024), (40, 2500), (300, 333))
+        for sides in (ROUNDED_SIDES, STEP_SIDES)
+        for encoder in ENCODERS
+    ),
+]
+
+
+def measure(case, side, device):
+    on_gpu = device.type == "cuda"
+    size = case.size if on_gpu else cases.tiny(case.size)
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    with device:
+        work = getattr(workloads, case.workload)(side, **size)
+    found = {"digest": work.digest(work.run()).item()}
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work.run()
+        found["megabytes"] = (torch.cuda.max_memory_allocated(device) - before) / 2**20
+    run = Replay(work.run, device) if on_gpu else work.run
+    for _ in range(5):
+        run()
+    timer = Timer("run()", globals={"run": run})  # it waits for the GPU
+    return found | {"ms": timer.blocked_autorange(min_run_time=0.3).median * 1e3}
+
+
+def main(device, only, seconds, **_):
+    device, deadline = torch.device(device), time.monotonic() + 0.8 * seconds
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    torch.backends.cudnn.benchmark = True
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    print(
+        json.dumps(
+            {"device": name, "backend": ops.backend_name(device), "torch": torch.__version__}
+        )
+    )
+    for case in (case for case in CASES if only in case.name):
+        sides = {}
+        for side in case.sides:
+            if time.monotonic() > deadline:
+                sides[side] = {"skipped": "no time left"}
+                continue
+            try:
+                sides[side] = measure(case, side, device)
+            except torch.OutOfMemoryError:
+                sides[side] = {"skipped": "out of memory"}
+        ours, *peers = sides.values()
+        for peer in (peer for peer in peers if "ms" in peer and "ms" in ours):
+            peer["speed_up"] = peer["ms"] / ours["ms"]
+        print(json.dumps({"case": case.name, **sides}))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,1 @@
+"""What is installed, and whether its kernels compute what they should."""

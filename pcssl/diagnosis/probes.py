@@ -1,0 +1,105 @@
+"""A small call of every operator, forward and backward, to compare with its reference.
+
+Inputs of the layers lie on a coarse grid, so that their products are exact and no rounding can
+change a neighbour or a winner.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pcssl import ops
+from pcssl.augment.policy import ViewPolicy
+from pcssl.augment.views import ViewMaker
+from pcssl.ops import philox
+
+EVERY_OPERATION = ViewPolicy(
+    crop_probability=0.9,
+    drop_probability=0.9,
+    normalize=True,
+    flip=(0.5, 0.1, 0.5),
+    scale=(0.8, 1.25),
+    rotation="up",
+    perturb_sigma=0.06,
+    translate=0.1,
+    shift=0.1,
+    jitter_sigma=0.01,
+    dropout=0.875,
+)
+
+
+class Inputs:
+    """The same numbers for every back end, with `points` to a cloud and `width` channels out."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, points: int, width: int) -> None:
+        self.device, self.dtype, self.points, self.width = device, dtype, points, width
+        self._generator = torch.Generator().manual_seed(0)
+
+    def grid(self, *shape: int) -> Tensor:
+        steps = torch.randint(-16, 17, shape, generator=self._generator)
+        return (steps / 8).to(self.device, self.dtype)
+
+    def leaf(self, *shape: int) -> Tensor:
+        return self.grid(*shape).requires_grad_()
+
+    def with_gradients(self, out: Tensor, *leaves: Tensor) -> list[Tensor]:
+        return [out, *torch.autograd.grad(out, leaves, self.grid(*out.shape) + 4)]
+
+
+def _knn(given: Inputs) -> Sequence[Tensor]:
+    # Mirrored, so that the centre is exactly the origin.
+    halves = [given.grid(1, given.points // 2, channels) for channels in (3, 20)]
+    clouds = [torch.cat([half, -half], dim=1) for half in halves]
+    return [ops.knn(x, k) for x in clouds for k in (20, 40)]
+
+
+def _layer(
+    operator: Callable[..., tuple[Tensor, Tensor]], inputs: int, given: Inputs
+) -> list[Tensor]:
+    x, weight = given.leaf(2, given.points, 12), given.leaf(given.width, inputs)
+    # Odd sixteenths: gamma is never 0, where every point would tie.
+    gamma, beta = given.leaf(given.width) + 1 / 16, given.leaf(given.width) + 1 / 16
+    out, statistics = operator(x, weight, ops.NormParameters(gamma, beta, slope=0.2))
+    return [*statistics, *given.with_gradients(out, x, weight, gamma, beta)]
+
+
+def _edge_conv(x: Tensor, weight: Tensor, norm: ops.NormParameters) -> tuple[Tensor, Tensor]:
+    with ops.use_backend("reference"):
+        neighbors = ops.knn(x.cpu()[..., :3].double(), 9).to(x.device)
+    return ops.edge_conv(x, neighbors, weight, norm)
+
+
+def _mixed_moments(given: Inputs) -> Sequence[Tensor]:
+    z = given.leaf(20, given.width)
+    moments = [ops.mixed_moments(z, orders) for orders in ((2, 3), (7,))]
+    return [result for each in moments for result in given.with_gradients(each, z)]
+
+
+def _invariance(given: Inputs) -> Sequence[Tensor]:
+    a, b = given.leaf(20, given.width), given.leaf(20, given.width)
+    return given.with_gradients(ops.invariance(a, b), a, b)
+
+
+def _views(given: Inputs) -> Sequence[Tensor]:
+    maker = ViewMaker(EVERY_OPERATION, EVERY_OPERATION, given.points, 0, given.device)
+    batch = torch.arange(2, device=given.device)
+    return maker(given.grid(2, 2 * given.points, 3), batch, batch[1], batch[1])
+
+
+def _uniform(given: Inputs) -> Sequence[Tensor]:
+    return [philox.uniform(2**63 + 1, torch.tensor(7, device=given.device), 16, given.points)]
+
+
+PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
+    "knn": _knn,
+    "edge_conv": partial(_layer, _edge_conv, 24),
+    "linear_norm": partial(_layer, ops.linear_norm, 12),
+    "pooled_linear_max": partial(_layer, ops.pooled_linear, 12),
+    "pooled_linear_max_mean": partial(_layer, partial(ops.pooled_linear, pooling="max-mean"), 12),
+    "mixed_moments": _mixed_moments,
+    "invariance": _invariance,
+    "views": _views,
+    "uniform": _uniform,
+}
