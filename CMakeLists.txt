@@ -43,8 +43,9 @@ target_link_libraries(bindings PUBLIC pybind11::module)
 target_link_libraries(cpu_bindings PUBLIC pybind11::module)
 
 file(GLOB cpu_kernels CONFIGURE_DEPENDS csrc/*/*_cpu.cpp)
-# Views must keep the same points on every back end, which a fused multiply-add could change.
-set_source_files_properties(csrc/views/views_cpu.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# These must keep the same points on every back end, which a fused multiply-add could change.
+set_source_files_properties(csrc/views/views_cpu.cpp csrc/farthest_points/farthest_points_cpu.cpp
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # One module per instruction set. In a single one, the linker could hand the baseline kernels an
 # inline function that was compiled for AVX-512.

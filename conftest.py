@@ -36,3 +36,11 @@ def pytest_configure():
         raise pytest.UsageError(
             f"{module.__file__} was built from other sources than these: run `pip install .`"
         )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps the tests and benchmarks out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PCSSL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Any
 from pcssl.errors import PcsslError
 
 if TYPE_CHECKING:
+    from pcssl.data.single import read_points
     from pcssl.model.file import load
     from pcssl.workflows.pretrain import pretrain
 
 __version__ = "0.1.0"
-__all__ = ["PcsslError", "__version__", "load", "pretrain"]
+__all__ = ["PcsslError", "__version__", "load", "pretrain", "read_points"]
 
-_FUNCTION_MODULES = {"load": "pcssl.model.file", "pretrain": "pcssl.workflows.pretrain"}
-_SUBPACKAGES = ("ops", "encoders")
+_FUNCTION_MODULES = {
+    "load": "pcssl.model.file",
+    "pretrain": "pcssl.workflows.pretrain",
+    "read_points": "pcssl.data.single",
+}
+_SUBPACKAGES = ("ops", "encoders", "data")
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,14 @@ def read_text(path: Path) -> str:
         raise PcsslError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
+def check_free(path: Path, force: bool) -> None:
+    """Refuse an output that would replace a folder, or a file unasked."""
+    if path.is_dir():
+        raise PcsslError(f"{path} is a folder. Pass --out the name of a file.")
+    if path.exists() and not force:
+        raise PcsslError(f"{path} already exists. Pass --out a new file, or --force to replace it.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write, which then takes the place of `path` in one step.

@@ -1,4 +1,5 @@
-// What only the CPU modules offer: dense products, and what the processor can run.
+// What only the CPU modules offer: dense products, sampling, and what the processor can run.
+#include "farthest_points/farthest_points.h"
 #include "matmul/matmul.h"
 #include "module/call.h"
 
@@ -36,6 +37,31 @@ void product_max(py::handle context, py::handle x_tensor, py::handle w_tensor, b
                          call.view<std::int32_t>("argmax", argmax, {x.size(0), w.columns})});
 }
 
+template <class T>
+void require_array(const char* name, const py::buffer_info& array, int dimensions) {
+  if (!array.item_type_is_equivalent_to<T>() || array.ndim != dimensions ||
+      !PyBuffer_IsContiguous(array.view(), 'C')) {
+    throw py::value_error(std::string(name) + " must be contiguous, of " + kDtypeName<T> +
+                          " and of " + std::to_string(dimensions) + " dimensions");
+  }
+}
+
+// Takes NumPy arrays, because the processes that read files do not import torch.
+void farthest_points(py::buffer xyz_array, py::buffer chosen_array, int threads) {
+  const py::buffer_info xyz = xyz_array.request(), chosen = chosen_array.request(true);
+  require_array<float>("xyz", xyz, 3);
+  require_array<Index>("chosen", chosen, 2);
+  require_between("the number of coordinates", xyz.shape[2], 3, 3);
+  require_between("the number of points", xyz.shape[1], 1);
+  require_between("the number of clouds", chosen.shape[0], xyz.shape[0], xyz.shape[0]);
+  require_between("count", chosen.shape[1], 1, xyz.shape[1]);
+  require_between("threads", threads, 1);
+  const py::gil_scoped_release other_threads;
+  run(FarthestPoints{static_cast<const float*>(xyz.ptr), xyz.shape[0], xyz.shape[1],
+                     chosen.shape[1], static_cast<Index*>(chosen.ptr)},
+      Launch{threads, 0, 0, nullptr, {}});
+}
+
 // Fastest first.
 py::list instruction_sets() {
   py::list names;
@@ -58,6 +84,7 @@ const char* const Call::kDeviceType = "cpu";
 void bind_cpu(py::module_& module) {
   module.def("matmul", matmul)
       .def("product_max", product_max)
+      .def("farthest_points", farthest_points)
       .def("instruction_sets", instruction_sets);
 }
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pcssl.augment.policy import ViewPolicy
+from pcssl.ops.library import without_autocast
 from pcssl.ops.views import Views, make_views
 from pcssl.ops.views_reference import Policy
 
@@ -31,9 +32,10 @@ class ViewMaker:
         points: int,
         seed: int,
         device: torch.device | str = "cpu",
+        features: tuple[str, ...] = (),
     ) -> None:
         self.policies = torch.stack([policy_row(easy), policy_row(hard)]).to(device)
-        self.points, self.seed = points, seed
+        self.points, self.seed, self.features = points, seed, features
 
     def __call__(
         self,
@@ -55,3 +57,23 @@ class ViewMaker:
             points=self.points,
             first_position=first_position,
         )
+
+    def inputs(self, stored: Tensor, indices: Tensor, step: Tensor, hard_count: Tensor) -> Tensor:
+        """The (V, B, N, C) views of stored[indices], whose channels are xyz and the features."""
+        if not self.features:
+            return self(stored, indices, step, hard_count).xyz
+        clouds, rows = stored[indices], torch.arange(len(indices), device=stored.device)
+        views = self(clouds[..., :3], rows, step, hard_count)
+        channels = [views.xyz, clouds[rows[:, None], views.source, 3:]]
+        if "normals" in self.features:
+            normals, others = channels.pop().tensor_split([3], dim=-1)
+            channels += [_turned_normals(normals, views.linear), others]
+        return torch.cat(channels, dim=-1)
+
+
+def _turned_normals(normals: Tensor, linear: Tensor) -> Tensor:
+    # The inverse transpose by cofactors, because torch.linalg.inv would wait for the device.
+    cofactors = torch.linalg.cross(linear.roll(-1, -2), linear.roll(-2, -2))
+    determinant = (linear * cofactors)[..., :1, :].sum(-1, keepdim=True)
+    with without_autocast(normals):
+        return torch.nn.functional.normalize(normals @ (cofactors / determinant).mT, dim=-1)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pcssl import __version__
-from pcssl.cli import doctor, evaluate, pretrain
+from pcssl.cli import data, doctor, evaluate, pretrain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command("pretrain")(pretrain.pretrain)
 app.add_typer(evaluate.app, name="evaluate")
+app.add_typer(data.app, name="data")
 app.command("doctor")(doctor.doctor)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import pcssl
+from pcssl.cli.data_options import DATA_HELP, Features, Labels, Sampling, Scale, Up, Variant
 from pcssl.cli.terminal import DEVICE_HELP, JsonFlag, print_result, reporting
 from pcssl.encoders import ENCODERS
 from pcssl.methods import METHODS
@@ -19,7 +20,7 @@ def _option(flag: str, metavar: str, text: str) -> Any:
 
 _METHOD = _option("--method", "NAME", f"{' or '.join(METHODS.names)}.")
 _ENCODER = _option("--encoder", "NAME", f"{', '.join(ENCODERS.names)}. [default: dgcnn]")
-_DATA = _option("--data", "FOLDER", "ModelNet40 or ShapeNetPart in HDF5. [default: demo]")
+_DATA = _option("--data", "DATA", f"{DATA_HELP} [default: demo]")
 _OUT = _option("--out", "FOLDER", "The run folder. [default: a new one under ./runs]")
 _RECIPE = _option("--recipe", "NAME|FILE", f"{', '.join(recipe_names())}, or a TOML file.")
 _EPOCHS = _option("--epochs", "N", "Passes over the data. [default: 200; fewer on demo]")
@@ -45,6 +46,12 @@ def pretrain(
     device: Annotated[str | None, _DEVICE] = None,
     precision: Annotated[str | None, _PRECISION] = None,
     init: Annotated[str | None, _INIT] = None,
+    labels: Labels = None,
+    up: Up = None,
+    scale: Scale = None,
+    features: Features = None,
+    sampling: Sampling = None,
+    variant: Variant = None,
     assignments: Annotated[list[str] | None, _SET] = None,
     force: Annotated[bool, Option("--force", help="Replace the run that --out holds.")] = False,
     as_json: JsonFlag = False,
@@ -64,11 +71,19 @@ def pretrain(
             device=device,
             precision=precision,
             init=init,
+            labels=labels,
+            up=up,
+            scale=scale,
+            features=features,
+            sampling=sampling,
+            variant=variant,
             settings=dict(map(parse_assignment, assignments or ())),
             force=force,
         )
     next_command = ["pcssl", "evaluate", "svm", str(result.folder)]
     next_command += ["--data", data or result.settings.data]
+    repeated = {"--labels": labels or result.settings.labels, "--variant": result.settings.variant}
+    next_command += [word for flag, value in repeated.items() if value for word in (flag, value)]
     text = (
         f"Trained {result.metrics['step']:,.0f} steps in {result.metrics['seconds']:,.0f} s and "
         f"saved {result.model_file}\nScore it with: {shlex.join(next_command)}"

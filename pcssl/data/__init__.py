@@ -1,6 +1,9 @@
-"""Benchmark layouts and generated shapes, behind one data set type."""
+"""Benchmark layouts, users' files and generated shapes, behind one data set type."""
 
-from pcssl.data.dataset import Clouds, DataSet
-from pcssl.data.sources import DEMO, open_data
+from pcssl.data.clouds import Clouds
+from pcssl.data.dataset import DataSet
+from pcssl.data.demo import DEMO
+from pcssl.data.options import DataOptions
+from pcssl.data.sources import open_data
 
-__all__ = ["DEMO", "Clouds", "DataSet", "open_data"]
+__all__ = ["DEMO", "Clouds", "DataOptions", "DataSet", "open_data"]

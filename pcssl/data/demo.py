@@ -1,28 +1,49 @@
 """The demo data: generated objects, seen as a careless scan would see them."""
 
-from functools import partial
+from collections.abc import Collection
 
 import numpy as np
 
-from pcssl.data.dataset import Clouds, DataSet
+from pcssl.data.catalog import TEST, TRAIN, Catalog, Loaded, Source, texts
+from pcssl.data.clouds import Clouds
 from pcssl.data.demo_shapes import SHAPES
 from pcssl.data.geometry import to_unit_sphere
 from pcssl.data.surfaces import Points, sample_surfaces
 
+DEMO = "demo"
 POINTS = 256
 TRAIN_PER_CLASS = 48
 TEST_PER_CLASS = 64
 MOST_HIDDEN = 0.4
 NOISE = 0.01
+_PER_CLASS = {TRAIN: TRAIN_PER_CLASS, TEST: TEST_PER_CLASS}
 
 
-def demo_data() -> DataSet:
-    """The same clouds on every call. Each split has a generator seed of its own."""
-    readers = {
-        "train": partial(generate, TRAIN_PER_CLASS, seed=0),
-        "test": partial(generate, TEST_PER_CLASS, seed=1),
+def demo_source() -> Source:
+    """The same clouds on every call."""
+    return Source(
+        DEMO, "generated shapes", tuple(_PER_CLASS), _catalog, tuple(SHAPES), up="y", sampled=True
+    )
+
+
+def _catalog(wanted: Collection[str]) -> Catalog:
+    # Each split has a generator seed of its own.
+    parts = {
+        split: generate(per_class, seed)
+        for seed, (split, per_class) in enumerate(_PER_CLASS.items())
+        if split in wanted
     }
-    return DataSet("demo", tuple(SHAPES), readers)
+    xyz = np.concatenate([part.xyz for part in parts.values()])
+    labels = np.concatenate([np.asarray(part.labels) for part in parts.values()])
+    splits = [split for split, part in parts.items() for _ in range(len(part))]
+    names = [f"{split}_{row}" for split, part in parts.items() for row in range(len(part))]
+    return Catalog(
+        texts(names),
+        texts(splits),
+        labels,
+        texts([""] * len(names)),
+        lambda rows: Loaded(Clouds(xyz[rows]), rows),
+    )
 
 
 def generate(per_class: int, seed: int) -> Clouds:

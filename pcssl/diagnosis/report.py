@@ -11,6 +11,7 @@ import torch
 from pcssl import __version__
 from pcssl.diagnosis.kernels import THOROUGH, describe, find_faults
 from pcssl.errors import PcsslError
+from pcssl.native import instruction_sets
 from pcssl.ops import cpu, cuda
 from pcssl.ops.backend import Backend
 
@@ -52,7 +53,7 @@ def _check(report: Report, label: str, backend: Backend) -> None:
 
 def _examine_cpu(report: Report) -> None:
     report.instruction_set = cpu.cpu_backend().name.removeprefix("cpu-")
-    for backend in map(cpu.cpu_backend, cpu.instruction_sets()):
+    for backend in map(cpu.cpu_backend, instruction_sets()):
         _check(report, backend.name, backend)
 
 

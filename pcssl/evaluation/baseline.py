@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from pcssl import encoders
+from pcssl.data.rows import Array
 from pcssl.encoders.layers import Norm
 from pcssl.model.description import Component
 from pcssl.model.inference import device_of, in_mode
@@ -16,7 +17,7 @@ _CALIBRATION_BATCH = 32
 
 
 def untrained_encoder(
-    architecture: Component, clouds: NDArray[np.float32], seed: int, device: torch.device
+    architecture: Component, clouds: Array, seed: int, device: torch.device
 ) -> nn.Module:
     """The encoder that a run with `seed` starts from, with BatchNorm calibrated on `clouds`.
 

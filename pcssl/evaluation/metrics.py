@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pcssl.data.dataset import Indices
+from pcssl.data.clouds import Indices
 
 
 class Estimate(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.svm import SVC
 
-from pcssl.data.dataset import Indices
+from pcssl.data.clouds import Indices
 from pcssl.errors import PcsslError
 
 PENALTY = 0.1

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from pcssl.data.preprocessing import Preprocessing
 from pcssl.errors import PcsslError
 from pcssl.schema import Table
 
@@ -27,14 +28,6 @@ class Component(BaseModel):
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
-
-
-class Preprocessing(Table):
-    """How a raw cloud becomes the encoder's input."""
-
-    points: PositiveInt
-    scale: Literal["unit"] = "unit"
-    up: Literal["y"] = "y"
 
 
 class Origin(Table):

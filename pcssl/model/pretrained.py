@@ -3,16 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from pcssl.data.geometry import to_unit_sphere
+from pcssl.data.options import DataOptions, channel_count
+from pcssl.data.preprocessing import Preprocessing
+from pcssl.data.single import encoder_input, naming, read_shape, shape_of_array
 from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 from pcssl.model.description import Description
 from pcssl.model.inference import extract_features
+
+Cloud = str | PathLike[str] | ArrayLike | torch.Tensor
+
+_HELD_CLOUDS = 1024
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,17 +42,30 @@ class Model:
         return f"Model({encoder}, {method} on {self.description.origin.data})"
 
     def embed(
-        self, clouds: Iterable[ArrayLike | torch.Tensor], points: int | None = None
+        self, clouds: Cloud | Iterable[Cloud], points: int | None = None, *, up: str | None = None
     ) -> NDArray[np.float32]:
-        """Return (B, F) embeddings of a (B, N, 3) array or of (N, 3) clouds of any sizes.
+        """Return (B, F) embeddings of files, of a (B, N, C) array or of (N, C) clouds.
 
-        Each cloud is centred, scaled into the unit sphere and thinned to at most `points` (by
-        default the model's own count). Its result does not depend on the other clouds.
+        Each is sampled, centred, scaled and turned as the training data was. Its result does not
+        depend on the other clouds.
+
+        Args:
+            clouds: paths or arrays. An array has xyz, then the channels of the model's features.
+            points: the most to take of each; by default the model's own count.
+            up: the clouds' up axis, if it is not that of the training data's files.
         """
         limit = self.description.preprocessing.points if points is None else points
         if limit < self.encoder.min_points:
             raise PcsslError(f"points is {limit}; pass {self.encoder.min_points} or more.")
-        prepared = [self._prepare(cloud, index, limit) for index, cloud in enumerate(clouds)]
+        changes = {"points": limit} | DataOptions.checked(up=up).model_dump(exclude_none=True)
+        preprocessing = self.description.preprocessing.model_copy(update=changes)
+        given = enumerate([clouds] if isinstance(clouds, str | PathLike) else clouds)  # type: ignore[arg-type]
+        parts = [np.empty((0, self.encoder.out_features), dtype=np.float32)]
+        while batch := [self._prepare(c, n, preprocessing) for n, c in islice(given, _HELD_CLOUDS)]:
+            parts.append(self._encode(batch))
+        return np.concatenate(parts)
+
+    def _encode(self, prepared: list[NDArray[np.float32]]) -> NDArray[np.float32]:
         rows_by_size = defaultdict(list)
         for row, cloud in enumerate(prepared):
             rows_by_size[len(cloud)].append(row)
@@ -55,25 +76,35 @@ class Model:
         return embeddings
 
     def _prepare(
-        self, cloud: ArrayLike | torch.Tensor, index: int, limit: int
+        self, cloud: Cloud, index: int, preprocessing: Preprocessing
     ) -> NDArray[np.float32]:
+        if isinstance(cloud, str | PathLike):
+            name, shape = str(cloud), read_shape(cloud)
+        else:
+            name = f"Cloud {index}"
+            shape = shape_of_array(self._checked(cloud, name), preprocessing.features)
+        with naming(name):
+            return encoder_input(shape, preprocessing, self.encoder.min_points)
+
+    def _checked(self, cloud: ArrayLike | torch.Tensor, name: str) -> NDArray[np.float64]:
         if isinstance(cloud, torch.Tensor):
             cloud = cloud.detach().cpu().double().numpy()
-        xyz = np.asarray(cloud)
-        if xyz.dtype.kind not in "fiu" or xyz.shape[1:] != (3,):
+        table, features = np.asarray(cloud), self.description.preprocessing.features
+        channels = channel_count(features)
+        # A model of xyz alone passes over further columns, such as `read_points` gives.
+        if not features and table.ndim == 2 and table.shape[1] <= len(table):
+            table = table[:, :3]
+        if table.dtype.kind not in "fiu" or table.shape[1:] != (channels,):
             raise PcsslError(
-                f"Cloud {index} is {xyz.dtype} of shape {xyz.shape}, not numbers of shape (N, 3). "
-                "Pass a (B, N, 3) array or a list of (N, 3) arrays; for one cloud, pass [cloud]."
+                f"{name} is {table.dtype} of shape {table.shape}, not numbers of shape "
+                f"(N, {channels}): {', '.join(('xyz', *features))}. Pass a (B, N, {channels}) "
+                "array, or a list of clouds or paths; for one cloud, pass [cloud]."
             )
-        if len(xyz) < self.encoder.min_points:
+        if len(table) < self.encoder.min_points:
             raise PcsslError(
-                f"Cloud {index} has {len(xyz)} points, and this encoder needs "
+                f"{name} has {len(table)} points, and this encoder needs "
                 f"{self.encoder.min_points} or more. Sample it more densely."
             )
-        if not np.isfinite(xyz).all():
-            raise PcsslError(f"Cloud {index} has NaN or infinite coordinates. Remove those points.")
-        unit = to_unit_sphere(xyz.astype(np.float64))
-        if len(unit) <= limit:
-            return unit
-        # Scans are often stored in sweep order, so the first points would be one corner.
-        return unit[np.random.default_rng(0).choice(len(unit), limit, replace=False)]
+        if not np.isfinite(table).all():
+            raise PcsslError(f"{name} has NaN or infinite coordinates. Remove those points.")
+        return table.astype(np.float64)

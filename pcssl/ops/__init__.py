@@ -5,6 +5,7 @@ Shapes: B clouds, N points, C channels, k neighbours, D features. Tensors are ch
 
 from pcssl.ops.backends import backend_name, check_indices, use_backend
 from pcssl.ops.edge_conv import edge_conv
+from pcssl.ops.farthest_points import farthest_points
 from pcssl.ops.knn import knn
 from pcssl.ops.linear_norm import linear_norm
 from pcssl.ops.memory import release_memory
@@ -18,6 +19,7 @@ __all__ = [
     "backend_name",
     "check_indices",
     "edge_conv",
+    "farthest_points",
     "invariance",
     "knn",
     "linear_norm",

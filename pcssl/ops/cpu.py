@@ -1,14 +1,12 @@
 """The CPU back end, one for each instruction set."""
 
-import os
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
-from pcssl.errors import PcsslError, nearest_hint
+from pcssl.native import choose_instruction_set, cpu_module
 from pcssl.ops.backend import Backend, Context
 from pcssl.ops.memory import cpu_blocks
 
@@ -39,29 +37,8 @@ class CpuBackend(Backend):
         return maxima, argmax
 
 
-def _cpu_module(instruction_set: str) -> ModuleType:
-    try:
-        return import_module(f"_pcssl_{instruction_set}")
-    except ImportError as error:
-        raise PcsslError(
-            f"pcssl's compiled kernels cannot be loaded ({error}). "
-            "Build them with `pip install .` in the source folder."
-        ) from error
-
-
-def instruction_sets() -> list[str]:
-    """Those that this processor has kernels for, fastest first."""
-    return list(_cpu_module("baseline").instruction_sets())
-
-
 @cache
 def cpu_backend(instruction_set: str | None = None) -> CpuBackend:
     """By default the one that PCSSL_CPU names, or else the fastest."""
-    known = instruction_sets()
-    name = instruction_set or os.environ.get("PCSSL_CPU", "").lower() or known[0]
-    if name not in known:
-        raise PcsslError(
-            f"PCSSL_CPU is '{name}', which this processor cannot run.{nearest_hint(name, known)} "
-            f"Unset it, or choose from: {', '.join(known)}."
-        )
-    return CpuBackend(name, _cpu_module(name))
+    name = choose_instruction_set(instruction_set)
+    return CpuBackend(name, cpu_module(name))

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pcssl.data import DEMO
+from pcssl.data import DEMO, DataOptions
+from pcssl.data.options import channel_count
+from pcssl.data.sources import is_name
 from pcssl.encoders import ENCODERS
 from pcssl.errors import PcsslError
 from pcssl.methods import METHODS
@@ -44,18 +46,32 @@ def resolve(
             "Leave out --method, or pass another recipe."
         )
 
-    defaults = [] if chosen.standalone else _defaults(names["method"], paths.get("data", DEMO))
-    layers = [each.tables(names["encoder"]) for each in (*defaults, Recipe(inherited), chosen)]
+    defaults = [] if chosen.standalone else _defaults(names["method"], explicit.get("data", DEMO))
+    recipes = (*defaults, Recipe(inherited), Recipe(_implied(chosen.common)), chosen)
+    layers = [each.tables(names["encoder"]) for each in recipes] + [_implied(user)]
     components = {kind: {"name": name} for kind, name in names.items()}
     return validate(merge(*(_only_for(names, layer) for layer in layers), user, components, paths))
 
 
+def _implied(tables: Tables) -> Tables:
+    """What up, scale and features mean for the views and the encoder, unless set beside them."""
+    options = DataOptions.checked(**{key: tables.get(key) for key in ("up", "scale", "features")})
+    implied: dict[str, Any] = {}
+    if options.up == "none":
+        implied["views.easy.rotation"] = "any"
+    if options.scale == "keep":
+        implied |= {"views.easy.normalize": False, "views.easy.scale": [1, 1]}
+    if options.features is not None:
+        implied["encoder.in_channels"] = channel_count(options.features)
+    return nest(implied)
+
+
 def _absolute_paths(tables: Tables) -> dict[str, str]:
-    """The data and the model to start from, such that config.toml works from any folder."""
+    """The data, its labels and the starting model, such that config.toml works from any folder."""
     paths = {}
-    for key in ("data", "init"):
+    for key in ("data", "labels", "init"):
         value = tables.get(key)
-        if value is None or (key, value) == ("data", DEMO):
+        if value is None or (key == "data" and is_name(value)):
             continue
         if not isinstance(value, str | Path):
             raise PcsslError(f"Invalid setting {key} = {value!r}: it should be a path, in quotes.")

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 
 from pcssl.augment.curriculum import Curriculum
 from pcssl.augment.policy import ViewPolicy
-from pcssl.data import DEMO
+from pcssl.data import DEMO, DataOptions
 from pcssl.model.description import Component
 from pcssl.schema import Table
 from pcssl.training.options import LoopOptions, ProbeOptions
@@ -25,7 +25,7 @@ class ViewSettings(Table):
         return ViewPolicy.model_validate(self.easy.model_dump() | self.hard)
 
 
-class PretrainSettings(LoopOptions):
+class PretrainSettings(DataOptions, LoopOptions):
     data: str = DEMO
     init: str | None = None
     points: PositiveInt = 1024

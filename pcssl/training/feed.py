@@ -1,14 +1,15 @@
 """Puts the stored clouds where the view kernel can read them."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from pcssl.data.dataset import Indices
+from pcssl.data.clouds import Indices
+from pcssl.data.rows import Array, Rows, pieces
 
 # The rest of a GPU's free memory is left to the activations.
 _RESIDENT_SHARE = 0.25
+# A CPU reads a larger set from its mapped file at each step, which costs next to nothing.
+_MOST_LOADED_BYTES = 256 << 20
 
 
 class Feed:
@@ -28,7 +29,7 @@ class Feed:
 class StreamedFeed(Feed):
     """Room for one batch on the device, filled before each step without waiting for it."""
 
-    def __init__(self, array: NDArray[np.float32], batch_size: int, device: torch.device) -> None:
+    def __init__(self, array: Array, batch_size: int, device: torch.device) -> None:
         super().__init__(torch.empty(batch_size, *array.shape[1:], device=device))
         self._array, self._rows = array, torch.arange(batch_size, device=device)
 
@@ -46,8 +47,16 @@ def _fits(size: int, device: torch.device) -> bool:
     return device.type != "cuda" or size <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
 
 
-def feed_for(array: NDArray[np.float32], batch_size: int, device: torch.device) -> Feed:
+def feed_for(array: Array, batch_size: int, device: torch.device) -> Feed:
     """The whole array on `device` if it fits there, and otherwise a batch at a time."""
-    if _fits(array.nbytes, device):
+    stays_on_disk = (
+        isinstance(array, Rows) and device.type == "cpu" and array.nbytes > _MOST_LOADED_BYTES
+    )
+    if stays_on_disk or not _fits(array.nbytes, device):
+        return StreamedFeed(array, batch_size, device)
+    if not isinstance(array, Rows):
         return Feed(torch.from_numpy(array).to(device))
-    return StreamedFeed(array, batch_size, device)
+    stored = torch.empty(array.shape, device=device)
+    for piece in pieces(array):
+        stored[piece] = torch.from_numpy(array[piece])
+    return Feed(stored)

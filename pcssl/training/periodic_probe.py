@@ -3,9 +3,10 @@
 import logging
 from math import ceil
 
+import numpy as np
 from torch import nn
 
-from pcssl.data.dataset import Clouds
+from pcssl.data.clouds import Clouds
 from pcssl.data.splits import hold_out
 from pcssl.errors import PcsslError
 from pcssl.evaluation.metrics import score
@@ -43,10 +44,13 @@ def periodic_probe(
     """The probe for a run, or None if it is switched off or the labels do not allow one."""
     if not options.enabled or train.labels is None:
         return None
+    labelled = train.labelled()
     # The sample does not follow the run's seed, so that the curves of two runs compare.
-    sample, _ = hold_out(train.labels, max(0.0, 1 - options.clouds / len(train)), seed=0)
+    sample, _ = hold_out(
+        np.asarray(labelled.labels), max(0.0, 1 - options.clouds / len(labelled)), seed=0
+    )
     try:
-        probe = Probe.within(train.select(sample), points, seed=0, share=_SCORED_SHARE)
+        probe = Probe.within(labelled.select(sample), points, seed=0, share=_SCORED_SHARE)
     except PcsslError as reason:
         logger.info("Training without a probe. %s", reason)
         return None

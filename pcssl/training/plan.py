@@ -5,7 +5,7 @@ from math import cos, pi
 
 import numpy as np
 
-from pcssl.data.dataset import Indices
+from pcssl.data.clouds import Indices
 from pcssl.training.options import LoopOptions
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pcssl.augment.curriculum import Curriculum
 from pcssl.augment.views import ViewMaker
-from pcssl.data.dataset import Indices
+from pcssl.data.clouds import Indices
 from pcssl.methods.base import Method, Objective
 from pcssl.training.feed import Feed
 from pcssl.training.plan import Plan
@@ -29,7 +29,7 @@ class Task(nn.Module):
 
 
 class Pretraining(Task):
-    """An encoder and a method, fed with two views of each of the (S, P, 3) clouds of `feed`."""
+    """An encoder and a method, fed with two views of each of the (S, P, C) clouds of `feed`."""
 
     def __init__(
         self,
@@ -55,8 +55,9 @@ class Pretraining(Task):
         return {"hard_share": count / batch_size}
 
     def forward(self, indices: Tensor, step: Tensor) -> Objective:
-        views = self.view_maker(self.feed.stored, self.feed.rows(indices), step, self.hard_count)
-        objective: Objective = self.method(self.encoder, views.xyz.unbind(), step)
+        rows = self.feed.rows(indices)
+        views = self.view_maker.inputs(self.feed.stored, rows, step, self.hard_count)
+        objective: Objective = self.method(self.encoder, views.unbind(), step)
         return objective
 
     def after_step(self, step: Tensor) -> None:

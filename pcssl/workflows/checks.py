@@ -1,16 +1,32 @@
 """Whether data and encoder fit each other."""
 
+from pcssl.data import Clouds
+from pcssl.data.options import channel_count
 from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 
 
-def check_encoder_input(encoder: Encoder, stored_points: int, points: int) -> None:
-    """Refuse xyz clouds, of which `points` are used, that `encoder` cannot take."""
-    channels, least = encoder.in_channels, encoder.min_points
-    if channels != 3:
+def check_features(trained: tuple[str, ...], found: tuple[str, ...]) -> None:
+    """Refuse other features than those that a model was trained with."""
+    if trained != found:
         raise PcsslError(
-            f"The encoder takes {channels} channels, but the clouds have 3 (x, y, z). "
-            "Use an encoder with encoder.in_channels=3."
+            f"The model takes {', '.join(('xyz', *trained))}, but --features gives "
+            f"{', '.join(('xyz', *found))}. Leave out --features to follow the model."
+        )
+
+
+def check_encoder_input(encoder: Encoder, clouds: Clouds, points: int) -> None:
+    """Refuse clouds, of which `points` are used, that `encoder` cannot take."""
+    channels, least, stored_points = (
+        channel_count(clouds.features),
+        encoder.min_points,
+        clouds.points,
+    )
+    if encoder.in_channels != channels:
+        raise PcsslError(
+            f"The encoder takes {encoder.in_channels} channels, but the clouds have {channels} "
+            f"({', '.join(('xyz', *clouds.features))}). Leave out encoder.in_channels, and choose "
+            "the input with --features."
         )
     if stored_points < least:
         raise PcsslError(

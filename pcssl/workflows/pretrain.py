@@ -1,15 +1,15 @@
 """Pre-training: from a user's settings to a run folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pcssl.data import open_data
 from pcssl.errors import PcsslError
 from pcssl.model.description import find_model_file
 from pcssl.recipes.resolve import resolve
 from pcssl.recipes.tables import merge, nest
 from pcssl.workflows.run_folder import RunFolder
+from pcssl.workflows.training_data import open_for_training
 
 if TYPE_CHECKING:
     from pcssl.workflows.pretrain_run import PretrainResult
@@ -29,6 +29,12 @@ def pretrain(
     device: str | None = None,
     precision: str | None = None,
     init: str | Path | None = None,
+    labels: str | Path | None = None,
+    up: str | None = None,
+    scale: str | None = None,
+    features: str | Sequence[str] | None = None,
+    sampling: str | None = None,
+    variant: str | None = None,
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
     progress: bool = True,
@@ -41,7 +47,8 @@ def pretrain(
     Args:
         method: pointsmile or pointmoment.
         encoder: dgcnn (the default), pointnet or pointnet-tnet.
-        data: a benchmark's folder, or "demo" (the default). Only its training split is read.
+        data: a folder of shapes, a benchmark, a packed file, or "demo" (the default). Only its
+            training split is read.
         out: the run folder; by default a new one under ./runs.
         recipe: a published recipe's name, or a TOML file such as a run's config.toml.
         epochs: passes over the training split.
@@ -51,6 +58,12 @@ def pretrain(
         device: auto (the default), cpu, cuda or cuda:N.
         precision: float32 (the default) or bfloat16.
         init: a run folder or model file to go on from.
+        labels: a table of labels, splits and groups. Labels serve only the probe.
+        up: the files' up axis, x, y or z; or none, to train with any rotation.
+        scale: unit fits each cloud into the unit sphere, and keep keeps their relative sizes.
+        features: the input beside xyz, among normals, color and intensity.
+        sampling: random, or farthest for evenly spread points.
+        variant: which form of a benchmark, such as modelnet10.
         settings: any other settings, by dotted key: {"optimizer.lr": 0.01}.
         force: replace the run that `out` holds.
         progress: show progress on stderr.
@@ -69,9 +82,16 @@ def pretrain(
         "device": device,
         "precision": precision,
         "init": init,
+        "labels": labels,
+        "up": up,
+        "scale": scale,
+        "features": features,
+        "sampling": sampling,
+        "variant": variant,
     }
     given = {key: value for key, value in arguments.items() if value is not None}
-    resolved = resolve(recipe, merge(nest(settings or {}), nest(given)))
+    overrides = merge(nest(settings or {}), nest(given))
+    resolved = resolve(recipe, overrides)
 
     if out is None:
         folder = RunFolder.fresh(f"{resolved.method.name}-{resolved.encoder.name}")
@@ -84,8 +104,10 @@ def pretrain(
         )
     folder.check()
 
-    data_set = open_data(resolved.data)
+    resolved, data_set = open_for_training(recipe, overrides, progress)
     clouds = data_set.read("train")
+    if recipe is None and "batch_size" not in overrides and 2 <= len(clouds) < resolved.batch_size:
+        resolved = resolved.model_copy(update={"batch_size": len(clouds)})
     if len(clouds) < resolved.batch_size:
         raise PcsslError(
             f"The training split has {len(clouds)} clouds, fewer than one batch of "

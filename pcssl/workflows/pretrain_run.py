@@ -11,7 +11,8 @@ import torch
 from pcssl import __version__
 from pcssl.augment.views import ViewMaker
 from pcssl.data import DEMO, Clouds, DataSet
-from pcssl.model.description import PROTOCOL_POINTS, Description, Origin, Preprocessing
+from pcssl.data.clouds import Skipped
+from pcssl.model.description import PROTOCOL_POINTS, Description, Origin
 from pcssl.model.file import load, save
 from pcssl.model.placement import choose_device
 from pcssl.model.pretrained import Model
@@ -25,7 +26,7 @@ from pcssl.training.periodic_probe import periodic_probe
 from pcssl.training.plan import Plan
 from pcssl.training.progress import ProgressDisplay
 from pcssl.training.task import Pretraining
-from pcssl.workflows.checks import check_encoder_input
+from pcssl.workflows.checks import check_encoder_input, check_features
 from pcssl.workflows.networks import create_networks, go_on_from
 from pcssl.workflows.run_folder import RunFolder
 
@@ -42,6 +43,7 @@ class PretrainResult:
         model: the trained model, ready to embed.
         settings: every resolved setting.
         metrics: the last row of metrics.jsonl.
+        skipped: the training files that were left out, as in skipped.json.
     """
 
     folder: Path
@@ -49,6 +51,7 @@ class PretrainResult:
     model: Model
     settings: PretrainSettings
     metrics: Record
+    skipped: tuple[Skipped, ...]
 
     def to_json(self) -> dict[str, Any]:
         description = self.model.description
@@ -58,6 +61,7 @@ class PretrainResult:
             "method": description.method.name,
             "encoder": description.encoder.name,
             **description.origin.model_dump(include={"data", "clouds", "device", "backend"}),
+            "skipped": [each._asdict() for each in self.skipped],
             **self.metrics,
         }
 
@@ -68,20 +72,23 @@ def run_pretraining(
     """Train on `clouds`, the training split of `data`, and fill `folder`."""
     device = choose_device(settings.device)
     encoder, method = create_networks(settings)
-    check_encoder_input(encoder, clouds.points, settings.points)
+    check_encoder_input(encoder, clouds, settings.points)
     start = load(settings.init) if settings.init else None
     if start is not None:
+        check_features(start.description.preprocessing.features, clouds.features)
         go_on_from(start, encoder, method, settings)
 
     views = settings.views
-    view_maker = ViewMaker(views.easy, views.hard_policy, settings.points, settings.seed, device)
-    feed = feed_for(clouds.xyz, settings.batch_size, device)
+    view_maker = ViewMaker(
+        views.easy, views.hard_policy, settings.points, settings.seed, device, clouds.features
+    )
+    feed = feed_for(clouds.inputs, settings.batch_size, device)
     task = Pretraining(encoder, method, feed, view_maker, settings.curriculum)
     plan = Plan(settings, len(clouds))
     description = _describe(settings, data, clouds, plan, device, start)
 
-    folder.begin(recipe_text(settings))
-    _announce(settings, description.origin, clouds, folder)
+    folder.begin(recipe_text(settings), clouds.skipped)
+    _announce(settings, data, description.origin, clouds, folder)
     callbacks: list[Callback] = [MetricsLog(folder.metrics)]
     probe_points = min(settings.points, description.preprocessing.points)
     if probe := periodic_probe(encoder, clouds, probe_points, settings.probe, plan):
@@ -94,7 +101,7 @@ def run_pretraining(
     task.zero_grad()
     model = Model(encoder.eval(), description, method.state_dict())
     save(model, folder.model)
-    return PretrainResult(folder.path, folder.model, model, settings, metrics)
+    return PretrainResult(folder.path, folder.model, model, settings, metrics, clouds.skipped)
 
 
 def _describe(
@@ -105,7 +112,7 @@ def _describe(
     device: torch.device,
     start: Model | None,
 ) -> Description:
-    recorded_elsewhere = {"method", "encoder", "data", "init", "seed", "device"}
+    recorded_elsewhere = {"method", "encoder", "data", "labels", "init", "seed", "device"}
     origin = Origin(
         data=data.name,
         clouds=len(clouds),
@@ -121,17 +128,22 @@ def _describe(
     return Description(
         encoder=settings.encoder,
         method=settings.method,
-        preprocessing=Preprocessing(points=points),
+        preprocessing=data.preprocessing.model_copy(update={"points": points}),
         class_names=data.class_names,
         origin=origin,
     )
 
 
 def _announce(
-    settings: PretrainSettings, origin: Origin, clouds: Clouds, folder: RunFolder
+    settings: PretrainSettings, data: DataSet, origin: Origin, clouds: Clouds, folder: RunFolder
 ) -> None:
     if settings.data == DEMO:
         logger.info("Training on generated demo data. To train on your own, pass --data FOLDER.")
+    if not data.up_is_known:
+        logger.info(
+            f"Taking {data.chosen.up} as the up axis. Check it with `pcssl data preview`, and set "
+            "it with --up."
+        )
     if settings.points > clouds.points:
         logger.info(
             f"The clouds have {clouds.points} points, so views of {settings.points} repeat some; "

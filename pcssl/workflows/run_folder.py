@@ -1,11 +1,14 @@
 """The folder that a run writes."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Self
 
+from pcssl.data.clouds import Skipped
 from pcssl.errors import PcsslError
 from pcssl.files import read_text, replacing
 from pcssl.model.description import MODEL_FILE
@@ -41,13 +44,18 @@ class RunFolder:
     def model(self) -> Path:
         return self.path / MODEL_FILE
 
+    @property
+    def skipped(self) -> Path:
+        return self.path / "skipped.json"
+
     def check(self) -> None:
         """Refuse a place where the run would harm anything but, when forced, an earlier run."""
         if not self.path.exists():
             return
         if not self.path.is_dir():
             raise PcsslError(f"{self.path} is a file. Pass --out a new folder.")
-        taken = [file for file in (self.config, self.metrics, self.model) if file.exists()]
+        files = self.config, self.metrics, self.model, self.skipped
+        taken = [file for file in files if file.exists()]
         if taken and not self._holds_run():
             raise PcsslError(
                 f"{taken[0]} exists and is not part of a pcssl run, so even --force will not "
@@ -61,15 +69,19 @@ class RunFolder:
                 f"{self.path} already {cause}. Pass --out a new folder, or --force to {effect}."
             )
 
-    def begin(self, config_text: str) -> None:
-        """Create the folder, clear an earlier run's results and write config.toml."""
+    def begin(self, config_text: str, skipped: Sequence[Skipped] = ()) -> None:
+        """Create the folder, clear an earlier run's results and write what is known of this one."""
         self.check()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self.model.unlink(missing_ok=True)
             self.metrics.unlink(missing_ok=True)
+            self.skipped.unlink(missing_ok=True)
             with replacing(self.config) as scratch:
                 scratch.write_text(_FIRST_LINE + config_text, encoding="utf-8")
+            if skipped:
+                listing = {"format_version": 1, "skipped": [each._asdict() for each in skipped]}
+                self.skipped.write_text(json.dumps(listing, indent=1))
         except OSError as error:
             raise PcsslError(
                 f"Cannot write to {self.path}: {error.strerror}. Pass --out another folder."

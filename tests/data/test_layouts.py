@@ -48,7 +48,7 @@ def test_shapenetpart_has_parts_and_names_without_numbers(tmp_path):
     data = open_data(tmp_path)
     assert data.class_names == ("Airplane", "Bag", "Coffee mug")
     chosen = data.read("train").select(np.array([4, 1]))
-    np.testing.assert_array_equal(chosen.point_fields["part"], parts[[4, 1]])
+    np.testing.assert_array_equal(chosen.point_fields["label"], parts[[4, 1]])
     np.testing.assert_array_equal(chosen.labels, labels[[4, 1]])
 
 

@@ -11,6 +11,7 @@ from pcssl.cli import app
 from pcssl.diagnosis import report
 from pcssl.diagnosis.kernels import QUICK, THOROUGH, find_faults
 from pcssl.diagnosis.probes import PROBES
+from pcssl.native import instruction_sets
 from pcssl.ops import cpu, cuda
 from tests.emulator.backend import emulated_backend
 
@@ -41,7 +42,7 @@ def test_a_healthy_machine_passes():
     status, found = doctor()
     assert (status, found["healthy"], found["problems"]) == (0, True, [])
     assert found["versions"]["torch"] == torch.__version__
-    assert {f"cpu-{name}" for name in cpu.instruction_sets()} <= found["kernels"].keys()
+    assert {f"cpu-{name}" for name in instruction_sets()} <= found["kernels"].keys()
     assert bool(found["cuda_architectures"]) == cuda.is_built()
 
 

@@ -60,7 +60,7 @@ def test_untrained_encoder_follows_its_seed_and_leaves_the_global_generator_alon
 def test_validation_probe_scores_a_fifth_that_it_was_not_fitted_on():
     xyz, labels = blobs(60, 32)
     probe = Probe.within(Clouds(xyz, labels), points=16, seed=0)
-    fitted, scored = ({x.tobytes() for x in part} for part in (probe.fit_xyz, probe.scored_xyz))
+    fitted, scored = ({x.tobytes() for x in part} for part in (probe.fit.xyz, probe.scored.xyz))
     assert np.bincount(probe.scored_labels).tolist() == [4, 4, 4]
     assert not fitted & scored
     assert fitted | scored == {cloud[:16].tobytes() for cloud in xyz}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pcssl.ops.cpu import instruction_sets
+from pcssl.native import instruction_sets
 from tests.native.builds import ROOT, build
 
 pytestmark = pytest.mark.instrumented

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from pcssl import ops
+from pcssl.native import instruction_sets
 from pcssl.ops import cpu, cuda
 from tests.emulator.backend import emulated_backend
 
 # Only the instrumented build has "wide".
-CPU_NAMES = cpu.instruction_sets() + ["wide"] * bool(find_spec("_pcssl_wide"))
+CPU_NAMES = instruction_sets() + ["wide"] * bool(find_spec("_pcssl_wide"))
 CUDA_NAMES = ["emulated"] + ["gpu"] * (torch.cuda.is_available() and cuda.is_built())
 
 

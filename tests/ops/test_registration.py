@@ -12,6 +12,7 @@ from pcssl import ops
 from pcssl.augment.policy import ViewPolicy
 from pcssl.augment.views import policy_row
 from pcssl.errors import PcsslError
+from pcssl.native import instruction_sets
 from pcssl.ops import cpu
 from tests.ops.cases import normal
 
@@ -67,7 +68,7 @@ def test_native_code_checks_tensors_before_it_reads_them(x, out, message):
 
 def test_the_fastest_instruction_set_is_the_default(monkeypatch):
     monkeypatch.delenv("PCSSL_CPU", raising=False)
-    assert cpu.cpu_backend.__wrapped__().name == f"cpu-{cpu.instruction_sets()[0]}"
+    assert cpu.cpu_backend.__wrapped__().name == f"cpu-{instruction_sets()[0]}"
     monkeypatch.setenv("PCSSL_CPU", "Baseline")
     assert cpu.cpu_backend.__wrapped__().name == "cpu-baseline"
     monkeypatch.setenv("PCSSL_CPU", "sse9")
