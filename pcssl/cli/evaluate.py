@@ -74,17 +74,17 @@ def _table(result: "SvmResult") -> str:
     if result.split == "cross-validation":
         setup = f"Cross-validated on {result.scored_clouds:,} labelled clouds"
     low, high = result.interval
-    few = f"\nFrom so few clouds, the accuracy may be anywhere from {low:.0f} to {high:.0f} (95%)."
+    few = f"From so few clouds, the accuracy may be anywhere from {low:.0f} to {high:.0f} (95%)."
     return "\n".join(
         [
             f"Linear SVM on {result.encoder} features of {result.data}, {result.points:,} points",
             f"{setup}; percent +- standard error",
+            *[few] * (result.scored_clouds < _FEW_CLOUDS),
             "",
             *(
                 f"{name:<12}{overall:>15}{by_class:>17}".rstrip()
                 for name, overall, by_class in rows
             ),
-            *[few] * (result.scored_clouds < _FEW_CLOUDS),
         ]
     )
 

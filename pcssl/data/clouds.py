@@ -116,4 +116,5 @@ class Clouds:
             return np.concatenate([part[rows] for part in parts], axis=2)
 
         channels = sum(part.shape[2] for part in parts)
-        return Rows(fetch, (len(self), self.points, channels), np.dtype(np.float32))
+        row_bytes = getattr(self.xyz, "row_bytes", 4 * self.points * channels)
+        return Rows(fetch, (len(self), self.points, channels), np.dtype(np.float32), row_bytes)

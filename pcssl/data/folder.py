@@ -172,12 +172,12 @@ def natural_order(names: Mapping[str, int] | set[str]) -> tuple[str, ...]:
 
 
 def _splits_of_stacks(names: Sequence[str]) -> list[str] | None:
-    """The splits of a few files with names such as train.h5 and parts_test_0.npz."""
+    """The splits of a few files that all have names such as train.h5 and parts_test_0.npz."""
     if len(names) > _MOST_STACKS:
         return None
     matches = [_STACK_OF_A_SPLIT.fullmatch(name.rpartition("/")[2].lower()) for name in names]
-    splits = [SPLIT_SPELLINGS[match[1]] if match else TRAIN for match in matches]
-    return splits if TRAIN in splits and len(set(splits)) > 1 else None
+    splits = [SPLIT_SPELLINGS[match[1]] for match in matches if match]
+    return splits if TRAIN in splits and len(splits) == len(names) else None
 
 
 def _likely_up(names: Sequence[str]) -> Up:

@@ -6,21 +6,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Sphere = tuple[NDArray[np.float64], float]
+
 # The rotations that take each axis to y, as the source and the sign of each new coordinate.
 _TURNS = {"x": ([1, 0, 2], (-1, 1, 1)), "z": ([0, 2, 1], (1, 1, -1))}
 _PIECE = 1 << 16
 
 
-def enclosing_sphere(xyz: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+def enclosing_sphere(xyz: NDArray[np.float64]) -> Sphere:
     """The centroid of (N, 3) points, and the distance from it to the farthest."""
-    centre = xyz.mean(axis=0)
-    parts = (xyz[start : start + _PIECE] - centre for start in range(0, len(xyz), _PIECE))
-    return centre, float(max(np.linalg.norm(part, axis=1).max() for part in parts))
+    centre, farthest = np.einsum("nd->d", xyz) / len(xyz), 0.0
+    for start in range(0, len(xyz), _PIECE):
+        x, y, z = (xyz[start : start + _PIECE, axis] - centre[axis] for axis in range(3))
+        farthest = max(farthest, (x * x + y * y + z * z).max())
+    return centre, float(np.sqrt(farthest))
 
 
-def to_unit_sphere(
-    xyz: NDArray[np.float64], sphere: tuple[NDArray[np.float64], float] | None = None
-) -> NDArray[np.float32]:
+def extent(xyz: NDArray[Any]) -> NDArray[np.float64]:
+    """The sides of the bounding box of (N, 3) points."""
+    parts = (xyz[start : start + _PIECE].T.copy() for start in range(0, len(xyz), _PIECE))
+    corners = np.array([(part.min(axis=1), part.max(axis=1)) for part in parts])
+    return np.asarray(np.ptp(corners, axis=(0, 1)))
+
+
+def to_unit_sphere(xyz: NDArray[np.float64], sphere: Sphere | None = None) -> NDArray[np.float32]:
     """Move and scale (N, 3) points so that `sphere`, by default their own, is the unit sphere.
 
     Narrowing comes last, because survey coordinates lose their detail in float32.
@@ -40,19 +49,26 @@ def turn_upright(vectors: NDArray[Any], up: str) -> NDArray[Any]:
     return turned
 
 
-def digest(
-    channels: Sequence[NDArray[Any]], triangles: NDArray[np.int64] | None = None
-) -> np.uint64:
+def digest(channels: Sequence[NDArray[Any]], triangles: NDArray[np.int64] | None = None) -> int:
     """A hash of (N,) coordinates and features, whatever the order of the points and faces."""
+    starts = range(0, len(channels[0]), _PIECE)
+    parts = (_hashes([each[start : start + _PIECE] for each in channels]) for start in starts)
+    if triangles is None:
+        return sum(int(part.sum()) for part in parts) % 2**64
+    vertices = np.concatenate(list(parts))
+    faces = vertices[triangles[:, 0]] + vertices[triangles[:, 1]] + vertices[triangles[:, 2]]
+    _scramble(faces)
+    return int(faces.sum())
+
+
+def _hashes(channels: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
     hashes = np.zeros(len(channels[0]), dtype=np.uint64)
-    for channel in channels:
-        with np.errstate(over="ignore"):
+    with np.errstate(over="ignore"):
+        for channel in channels:
+            # In float32, which some formats store; adding zero makes -0 and 0 alike.
             hashes += (channel.astype(np.float32) + np.float32(0)).view(np.uint32)
-        _scramble(hashes)
-    if triangles is not None:
-        hashes = hashes[triangles[:, 0]] + hashes[triangles[:, 1]] + hashes[triangles[:, 2]]
-        _scramble(hashes)
-    return np.uint64(hashes.sum())
+            _scramble(hashes)
+    return hashes
 
 
 def _scramble(values: NDArray[np.uint64]) -> None:

@@ -26,7 +26,7 @@ _COLUMNS = {
     "group": "group groups groupid groupname",
 }
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unlabelled", "unlabeled")
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;,|"
 _HEAD_ROWS = 50
 MOST_BYTES = 1 << 30
 _FORM = "It needs a header row with the columns file and label, and optionally split and group."
@@ -60,6 +60,8 @@ def read_label_table(path: Path) -> LabelTable:
     headed = [each for cells in readings if (each := _below_header(path, cells))]
     if is_workbook and len(headed) > 1:
         raise PcsslError(f"{path} has {len(headed)} sheets of labels. Save the one to use alone.")
+    # With no header to show the delimiter, it is the one that the most rows have.
+    readings.sort(key=lambda cells: -sum(len(row) > 1 for _, row in cells))
     found = headed or [each for cells in readings if (each := _without_header(cells))]
     if not found:
         start = next((", ".join(row) for cells in readings for _, row in cells[:1]), "nothing")
@@ -108,7 +110,10 @@ def _sheets(path: Path) -> Iterator[Cells]:
 
 
 def _filled(cells: Cells) -> Cells:
-    tidy = ((n, [unicodedata.normalize("NFC", cell).strip() for cell in row]) for n, row in cells)
+    tidy = (
+        (n, [unicodedata.normalize("NFC", cell).strip("\0").strip() for cell in row])
+        for n, row in cells
+    )
     return [(number, row) for number, row in tidy if any(row)]
 
 

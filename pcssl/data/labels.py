@@ -51,6 +51,8 @@ def apply_label_table(source: Source, path: Path) -> Source:
         numbers = {name: number for number, name in enumerate(class_names)}
         labels = np.full(len(labels), UNLABELLED)
         labels[list(given["label"])] = [numbers[spelling[r.label]] for r in given["label"].values()]
+    else:
+        unmatched.append(f"{path.name} has no column 'label', so the data keeps its own labels.")
     groups, splits = catalog.groups.copy(), catalog.splits.copy()
     spelling = _spellings([row.group for row in given["group"].values()])
     groups[list(given["group"])] = [spelling[row.group] for row in given["group"].values()]

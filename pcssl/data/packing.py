@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pcssl.data.clouds import Clouds, Indices, Skipped
+from pcssl.data.drawing import farthest_order
 from pcssl.data.options import STORED_POINTS, DataOptions
 from pcssl.data.packed import Header, write_packed
 from pcssl.data.rows import Array, pieces, transform
-from pcssl.data.sampling import farthest_order
 from pcssl.data.sources import open_data
 from pcssl.errors import PcsslError
 from pcssl.files import check_free, replacing

@@ -17,11 +17,13 @@ _MEASURED_CLOUDS = 256
 
 
 class Preprocessing(Table):
-    """Attributes:
-    points: the most that are taken of a cloud.
-    up: the axis of raw clouds that is turned to y; with "none", nothing is turned.
-    scale: "unit" fits each cloud into the unit sphere; "keep" divides all by `unit_radius`.
-    intensity_range: the raw intensities that become 0 and 1.
+    """What is done to each cloud.
+
+    Attributes:
+        points: the most that are taken of a cloud.
+        up: the axis of raw clouds that is turned to y; with "none", nothing is turned.
+        scale: "unit" fits each cloud into the unit sphere; "keep" divides all by `unit_radius`.
+        intensity_range: the raw intensities that become 0 and 1.
     """
 
     points: PositiveInt = STORED_POINTS

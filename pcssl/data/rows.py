@@ -22,6 +22,7 @@ class Rows:
     fetch: Callable[[Indices], NDArray[Any]]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    row_bytes: int  # what reading one row touches, which may be more than it gives
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -50,7 +51,8 @@ Array = NDArray[Any] | Rows
 
 def pieces(array: Array) -> Iterator[slice]:
     """Slices of rows, each small enough to hold in memory."""
-    size = max(1, _PIECE_BYTES * len(array) // max(1, array.nbytes))
+    row_bytes = array.row_bytes if isinstance(array, Rows) else array[:1].nbytes
+    size = max(1, _PIECE_BYTES // max(1, row_bytes))
     return (slice(start, start + size) for start in range(0, len(array), size))
 
 
@@ -59,7 +61,7 @@ def take(array: Array, indices: Indices) -> Array:
     if not isinstance(array, Rows):
         return array[indices]
     shape = len(indices), *array.shape[1:]
-    return Rows(lambda rows: array.fetch(indices[rows]), shape, array.dtype)
+    return Rows(lambda rows: array.fetch(indices[rows]), shape, array.dtype, array.row_bytes)
 
 
 def transform(array: Array, change: Callable[[NDArray[Any], Indices], NDArray[Any]]) -> Array:
@@ -68,7 +70,7 @@ def transform(array: Array, change: Callable[[NDArray[Any], Indices], NDArray[An
         return change(array, np.arange(len(array)))
     nothing = change(np.empty((0, *array.shape[1:]), array.dtype), np.arange(0))
     shape = len(array), *nothing.shape[1:]
-    return Rows(lambda rows: change(array.fetch(rows), rows), shape, nothing.dtype)
+    return Rows(lambda rows: change(array.fetch(rows), rows), shape, nothing.dtype, array.row_bytes)
 
 
 class MappedFile:
@@ -89,4 +91,4 @@ class MappedFile:
             values: NDArray[Any] = np.frombuffer(memory, record, count, offset)[field][rows]
             return values
 
-        return Rows(fetch, (count, *record[field].shape), record[field].base)
+        return Rows(fetch, (count, *record[field].shape), record[field].base, record.itemsize)

@@ -36,10 +36,12 @@ class Stored(NamedTuple):
 
 @dataclass
 class _Index:
-    """Attributes:
-    records: the name of the file of records.
-    facts: one for each record, in use or not.
-    remarks: by file, why it has no clouds, or what was odd about it.
+    """Where each file's clouds are.
+
+    Attributes:
+        records: the name of the file of records.
+        facts: one for each record, in use or not.
+        remarks: by file, why it has no clouds, or what was odd about it.
     """
 
     records: str = field(default_factory=lambda: f"{uuid4().hex}.bin")

@@ -14,10 +14,12 @@ _NOT_DATA = ("__macosx", "__pycache__", "$recycle.bin", "lost+found", "system vo
 
 @dataclass
 class Folder:
-    """Attributes:
-    stamps: by name, for the files whose suffix is a shape's; it changes when the file does.
-    others: the names of the other files.
-    error: why the folder could not be listed.
+    """A folder as it was when it was listed.
+
+    Attributes:
+        stamps: by name, for the files whose suffix is a shape's; it changes when the file does.
+        others: the names of the other files.
+        error: why the folder could not be listed.
     """
 
     path: Path

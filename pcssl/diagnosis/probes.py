@@ -88,6 +88,10 @@ def _views(given: Inputs) -> Sequence[Tensor]:
     return maker(given.grid(2, 2 * given.points, 3), batch, batch[1], batch[1])
 
 
+def _farthest_points(given: Inputs) -> Sequence[Tensor]:
+    return [ops.farthest_points(given.grid(2, given.points, 3), 20)]
+
+
 def _uniform(given: Inputs) -> Sequence[Tensor]:
     return [philox.uniform(2**63 + 1, torch.tensor(7, device=given.device), 16, given.points)]
 
@@ -101,5 +105,6 @@ PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "mixed_moments": _mixed_moments,
     "invariance": _invariance,
     "views": _views,
+    "farthest_points": _farthest_points,
     "uniform": _uniform,
 }

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pcssl.ops.backends import backend_of, is_native
+from pcssl.ops.cpu import CpuBackend, cpu_backend
 from pcssl.ops.library import define, require_shape, widened
 
 
@@ -39,7 +40,9 @@ def reference(xyz: Tensor, count: int) -> Tensor:
 def _kernel(xyz: Tensor, count: int) -> Tensor:
     chosen = _fake(xyz, count)
     stored = xyz.detach().contiguous().numpy()
-    backend_of(xyz).module.farthest_points(stored, chosen.numpy(), torch.get_num_threads())
+    backend = backend_of(xyz)
+    module = (backend if isinstance(backend, CpuBackend) else cpu_backend()).module
+    module.farthest_points(stored, chosen.numpy(), torch.get_num_threads())
     return chosen
 
 

@@ -29,7 +29,15 @@ def test_file_describes_itself_and_holds_no_path(run):
     description = header(run.model_file)
     assert description["format_version"] == 1
     assert description["encoder"] == {"name": "dgcnn", **run.model.encoder.options}
-    assert description["preprocessing"] == {"points": 32, "scale": "unit", "up": "y"}
+    assert description["preprocessing"] == {
+        "points": 32,
+        "sampling": "random",
+        "up": "y",
+        "scale": "unit",
+        "unit_radius": None,
+        "features": [],
+        "intensity_range": None,
+    }
     assert description["class_names"] == list(CLASSES)
     assert description["origin"]["data"] == "blobs"
     assert str(run.folder.parent) not in json.dumps(description)

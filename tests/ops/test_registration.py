@@ -35,6 +35,7 @@ def samples():
         yield "pooled_linear_max_mean", layer_arguments([leaf(2, 9, 4), leaf(2, 9, 1)], 5, frozen)
     yield "uniform", (3, torch.tensor(1), 16, 5)
     yield "knn", (normal(2, 9, 4), 3)
+    yield "farthest_points", (normal(2, 9, 3), 4)
     yield "mixed_moments", (leaf(6, 9), [2, 3])
     yield "invariance", (leaf(6, 9), leaf(6, 9, seed=1))
     policies = policy_row(ViewPolicy(crop_probability=1, jitter_sigma=0.1)).repeat(2, 1)

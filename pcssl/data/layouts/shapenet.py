@@ -17,7 +17,8 @@ _PART_LISTS = {TRAIN: "train", VALIDATION: "val", TEST: "test"}
 
 def open_part_text(folder: Folder, request: Request) -> Source | None:
     """SYNSET/ID.txt with xyz, normal and part, and JSON lists of the splits."""
-    if not folder.file("synsetoffset2category.txt"):
+    has_lists = folder.folder("train_test_split") and SYNSETS.keys() & folder.folders
+    if not has_lists and not folder.file("synsetoffset2category.txt"):
         return None
     named = {}
     for split, word in _PART_LISTS.items():

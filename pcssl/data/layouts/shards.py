@@ -20,10 +20,12 @@ from pcssl.errors import PcsslError
 
 @dataclass(frozen=True)
 class ShardForm:
-    """Attributes:
-    class_count: bounds the labels, unless it is 0.
-    point_fields: the names of the point fields, by the arrays that may hold them.
-    channels: the width of the array "data".
+    """What a layout's shards hold.
+
+    Attributes:
+        class_count: bounds the labels, unless it is 0.
+        point_fields: the names of the point fields, by the arrays that may hold them.
+        channels: the width of the array "data".
     """
 
     class_count: int = 0

@@ -73,10 +73,10 @@ def read_shapes(path: Path) -> Iterator[Shape]:
             found = reader(path)
         for shape in [found] if isinstance(found, Shape) else found:
             yield _finite(shape)
-    except (UnreadableError, PcsslError):
+    except (UnreadableError, PcsslError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    # The libraries fail on damaged files in too many ways to list.
-    except Exception as error:
+    # The libraries fail on damaged files in too many ways to list; a Rust panic is no Exception.
+    except BaseException as error:
         detail = " ".join(str(error).split())[:200] or type(error).__name__
         raise UnreadableError(
             f"is damaged, or is no {suffix[1:].upper()} file ({detail}). Copy or export it again."
@@ -86,7 +86,7 @@ def read_shapes(path: Path) -> Iterator[Shape]:
 def _finite(shape: Shape) -> Shape:
     if not len(shape.xyz):
         raise UnreadableError("holds no points.")
-    if np.isfinite(shape.xyz).all():
+    if np.isfinite([shape.xyz.min(), shape.xyz.max()]).all():
         return shape
     kept = np.asarray(np.isfinite(shape.xyz).all(axis=1))
     if not kept.any():

@@ -13,6 +13,7 @@ COMMENTS = ("#", "//", "%")
 FILLER = ' \t\r\n,;|"\xa0'
 # In the order of their use; None is any run of spaces and tabs.
 _DELIMITERS = (";", "|", ",", None, "\t")
+_INSPECTED_ROWS = 20
 _UNIT = re.compile(r"\s*(\[[^\]]*\]|\([^)]*\))")
 _AXIS = re.compile(
     r"(?:(?:pos|position|point|coord|coords)[ _.]?)?([xyz])"
@@ -27,11 +28,13 @@ _AXIS_NAMES = {
 
 @dataclass(frozen=True)
 class Dialect:
-    """Attributes:
-    first_row: the number of lines above the first point.
-    names: one for each column, if a header names x, y and z.
-    text_columns: those that hold words, by position.
-    count: the number of points that a count line claims.
+    """What it takes to read the rows.
+
+    Attributes:
+        first_row: the number of lines above the first point.
+        names: one for each column, if a header names x, y and z.
+        text_columns: those that hold words, by position.
+        count: the number of points that a count line claims.
     """
 
     delimiter: str | None
@@ -57,29 +60,28 @@ def is_value(cell: str) -> bool:
 
 
 def find_dialect(head: Sequence[str]) -> Dialect:
-    rows = [(n, line) for n, line in enumerate(head) if line.strip(FILLER)]
-    rows = [(n, line) for n, line in rows if not line.lstrip(FILLER).startswith(COMMENTS)]
+    """From a file's first lines, among which must be its first point."""
+    lines = [(number, line) for number, line in enumerate(head) if is_content(line)]
     count = None
-    for place, (number, line) in enumerate(rows):
-        for delimiter in _DELIMITERS:
-            if sum(map(is_value, split(line, delimiter))) >= 3:
-                below = [split(row, delimiter) for _, row in rows[place : place + 30]]
-                if _is_title(below):
-                    break
-                if _is_numbered_header(below):
-                    names = ["index"] * (not below[0][0]) + ["x", "y", "z"]
-                    names += [str(n + 1) for n in range(len(names), len(below[0]))]
-                    return _dialect([" ".join(names)], below[1:], delimiter, number + 1, count)
-                return _dialect(head[:number], below, delimiter, number, count)
-        else:
-            cells = re.split(r"[\s;|]+|,", line.strip(FILLER))
-            if len(cells) == 1 and cells[0].isdecimal():
-                count = int(cells[0])
-            elif is_value(cells[0]) and 2 * sum(map(is_value, cells)) >= len(cells):
-                raise UnreadableError(
-                    f"has {quoted(line)} on line {number + 1}, where a point needs three "
-                    "numbers: x, y and z. Correct that line, or add the missing column."
-                )
+    for place, (number, line) in enumerate(lines):
+        for delimiter in (each for each in _DELIMITERS if _values(split(line, each)) >= 3):
+            rows = [split(row, delimiter) for _, row in lines[place : place + _INSPECTED_ROWS]]
+            if _is_title(rows):
+                break
+            if _is_numbered_header(rows):
+                names = ["index"] * (not rows[0][0]) + ["x", "y", "z"]
+                names += [str(column + 1) for column in range(len(names), len(rows[0]))]
+                return _dialect(rows[1:], delimiter, number + 1, tuple(names), count)
+            for above, text in lines[:place]:
+                if _is_damaged_row(split(text, delimiter), rows[0]):
+                    raise _not_a_point(text, above)
+            header = _header(head[:number], line, delimiter)
+            return _dialect(rows, delimiter, number, header, count)
+        cells = re.split(r"[\s;|]+|,", line.strip(FILLER))
+        if len(cells) == 1 and cells[0].isdecimal():
+            count = int(cells[0])
+        elif is_value(cells[0]) and 2 * _values(cells) >= len(cells):
+            raise _not_a_point(line, number)
     if any("\0" in line for line in head):
         raise UnreadableError("is not UTF-8 text. Save it as UTF-8.")
     raise UnreadableError(
@@ -87,15 +89,32 @@ def find_dialect(head: Sequence[str]) -> Dialect:
     )
 
 
-def _is_title(rows: list[list[str]]) -> bool:
-    """Whether the first row is words with numbers among them, above rows that start with one."""
-    return (
-        len(rows) > 1
-        and rows[0][0][:1].isalpha()
-        and not is_value(rows[0][0])
-        and all(row and is_value(row[0]) for row in rows[2:] or rows[1:])
-        and len(rows[0]) != len(rows[-1])
+def is_content(line: str) -> bool:
+    start = line.lstrip(FILLER)
+    return bool(start) and not start.startswith(COMMENTS)
+
+
+def _values(cells: Sequence[str]) -> int:
+    return sum(map(is_value, cells))
+
+
+def _not_a_point(line: str, number: int) -> UnreadableError:
+    return UnreadableError(
+        f"has {quoted(line)} on line {number + 1}, where a point needs three plain numbers: x, y "
+        "and z. Correct that line, or add the missing column."
     )
+
+
+def _is_title(rows: list[list[str]]) -> bool:
+    """Whether the first row is words with numbers among them, and unlike the rows below."""
+    first, last = rows[0], rows[-1]
+    return first[0][:1].isalpha() and not is_value(first[0]) and len(first) != len(last)
+
+
+def _is_damaged_row(cells: list[str], first_row: list[str]) -> bool:
+    """Whether a line above the first point is too like one to be a title or a header."""
+    fractions = [cell for cell in cells if is_value(cell) and not cell.isdigit()]
+    return len(cells) - len(first_row) in (0, 1) and _values(cells) >= 2 and bool(fractions)
 
 
 def _is_numbered_header(rows: list[list[str]]) -> bool:
@@ -103,63 +122,62 @@ def _is_numbered_header(rows: list[list[str]]) -> bool:
     cells = rows[0] if rows[0][0] else rows[0][1:]
     if len(rows) < 2 or cells != [str(number) for number in range(len(cells))]:
         return False
-    return not rows[0][0] or not any(
-        cell.lstrip("-").isdigit() for row in rows[1:] for cell in row[:3]
-    )
+    return not rows[0][0] or not any(_is_whole(cell) for row in rows[1:] for cell in row[:3])
+
+
+def _is_whole(cell: str) -> bool:
+    return cell.lstrip("-").isdigit()
 
 
 def _dialect(
-    above: Sequence[str],
     rows: list[list[str]],
     delimiter: str | None,
     first_row: int,
+    names: tuple[str, ...] | None,
     count: int | None,
 ) -> Dialect:
-    first = rows[0]
-    words = tuple(
-        place
-        for place in range(len(first))
-        if not any(place < len(row) and is_value(row[place]) for row in rows)
-    )
+    width = len(rows[0])
+    words = tuple(n for n in range(width) if not any(_values(row[n : n + 1]) for row in rows))
     values = [cell for row in rows for cell in row if is_value(cell)]
-    names = _header(above, delimiter, len(first), len(first) - len(words))
-    whole = all(cell.lstrip("-").isdigit() for cell in values)
+    has_fraction_digits = any(re.match(r"0\d|-0$", cell) for cell in values)
     if (
         delimiter == ","
-        and whole
         and not names
-        and len(first) > 3
-        and any(re.match(r"0\d|-0$", cell) for cell in values)
+        and width > 3
+        and has_fraction_digits
+        and all(map(_is_whole, values))
     ):
         raise UnreadableError(
             "seems to use commas both between values and for decimals. "
             "Save it with decimal points, or with semicolons between the values."
         )
     decimal_comma = any("," in cell for cell in values)
-    return Dialect(delimiter, decimal_comma, first_row, len(first), names, words, count)
+    return Dialect(delimiter, decimal_comma, first_row, width, names, words, count)
 
 
-def _header(
-    above: Sequence[str], delimiter: str | None, width: int, numeric: int
-) -> tuple[str, ...] | None:
-    lines = [
-        _UNIT.sub("", line.strip(" \r\n").lstrip("#/% ")) for line in above if line.strip(FILLER)
-    ]
+def _header(above: Sequence[str], row: str, delimiter: str | None) -> tuple[str, ...] | None:
+    """The names of the columns of `row`, the first point, if a line above it has x, y and z."""
+    cells = split(row, delimiter)
+    widest = row.count(delimiter) + 1 if delimiter else len(cells)  # with empty cells at its end
+    lines = [line.strip(" \r\n").lstrip("#/% ") for line in above if line.strip(FILLER)]
     for line in reversed(lines):
-        readings = [_names(split(line, each)) for each in (delimiter, "\t", ",", ";", None)]
+        bare = _UNIT.sub("", line)
+        readings = [_names(split(bare, each)) for each in (delimiter, "\t", ",", ";", None)]
         readings = [names for names in readings if {"x", "y", "z"} <= set(names)]
         for names in readings:
-            if len(names) == width:
-                return names
-        # A sentence may mention x, y and z; a header has them among its first columns.
+            if len(cells) <= len(names) <= widest:
+                if sum(name in ("x", "y", "z") for name in names) > 3:
+                    raise UnreadableError(f"names an axis twice in {quoted(line)}. Rename one.")
+                return names[: len(cells)]
+        # A sentence may mention x, y and z, but only a header starts with one.
         if readings and readings[0][0] in ("x", "y", "z"):
             raise UnreadableError(
-                f"has {len(readings[0])} names in its header {quoted(line)}, but {width} values "
-                f"on line {len(above) + 1}. Correct the one that is wrong."
+                f"has {len(readings[0])} names in its header {quoted(line)}, but {len(cells)} "
+                f"values on line {len(above) + 1}. Correct the one that is wrong."
             )
-    named = [line for line in lines[-1:] if len(split(line, delimiter)) == width]
-    if named and delimiter and numeric > 3:
-        raise UnreadableError(f"has the columns {quoted(named[0])}. Name three of them x, y and z.")
+    is_header = above and is_content(above[-1]) and len(split(lines[-1], delimiter)) == len(cells)
+    if is_header and delimiter and _values(cells) > 3:
+        raise UnreadableError(f"has the columns {quoted(lines[-1])}. Name three x, y and z.")
     return None
 
 

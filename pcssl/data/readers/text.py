@@ -22,36 +22,41 @@ class _Rows:
     def __init__(self, lines: Iterable[str], dialect: Dialect) -> None:
         self.lines, self.dialect = lines, dialect
         self.number, self.line, self.claimed = 0, "", dialect.count
+        # Decimal commas between commas are in quotes, and such rows are joined anew.
+        clashes = dialect.decimal_comma and dialect.delimiter == ","
+        self.delimiter = ";" if clashes else dialect.delimiter
 
     def __iter__(self) -> Iterator[str]:
         dialect, rows = self.dialect, 0
+        always_rewritten = dialect.decimal_comma and (
+            dialect.text_columns or dialect.delimiter == ","
+        )
         below_header = islice(self.lines, dialect.first_row, None)
         for self.number, self.line in enumerate(below_header, dialect.first_row + 1):
-            row = self.line.rstrip(_ROW_END)
+            row = self.line.partition("#")[0].rstrip(_ROW_END)
             start = row.lstrip(FILLER)
             if not start or start.startswith(COMMENTS):
                 continue
             if rows == self.claimed and start.isdecimal():
                 self.claimed += int(start)  # a PTS file counts each of its scans
                 continue
-            if dialect.decimal_comma or '"' in row:
-                row = self._plain(row)
-            rows += 1
-            yield row
-
-    def _plain(self, row: str) -> str:
-        dialect = self.dialect
-        cells = split(row, dialect.delimiter)
-        cells = ["0" if place in dialect.text_columns else cell for place, cell in enumerate(cells)]
-        if dialect.decimal_comma:
-            if any("." in cell for cell in cells):
+            if '"' in row or always_rewritten:
+                row = self._numbers_only(row)
+            if dialect.decimal_comma and "." in row:
                 raise self.fault(
                     "has a decimal point or a thousands separator, in a file with commas in its "
                     "numbers",
                     "Write every number one way, without thousands separators",
                 )
-            cells = [cell.replace(",", ".") for cell in cells]
-        return (dialect.delimiter or " ").join(cells)
+            rows += 1
+            yield row.replace(",", ".") if dialect.decimal_comma else row
+
+    def _numbers_only(self, row: str) -> str:
+        """Without quotes, and with a zero for each word."""
+        dialect = self.dialect
+        cells = split(row, dialect.delimiter)
+        cells = ["0" if place in dialect.text_columns else cell for place, cell in enumerate(cells)]
+        return (self.delimiter or " ").join(cells)
 
     def explain(self) -> UnreadableError:
         cells = split(self.line, self.dialect.delimiter)
@@ -78,7 +83,7 @@ def read_text_points(path: Path) -> Shape:
         skip_words: Any = dict.fromkeys(dialect.text_columns, lambda _: 0.0)
         try:
             table = np.loadtxt(
-                rows, delimiter=dialect.delimiter, converters=skip_words or None, ndmin=2
+                rows, delimiter=rows.delimiter, converters=skip_words or None, ndmin=2
             )
         except ValueError as error:
             raise rows.explain() from error
