@@ -70,7 +70,7 @@ add_cpu_module(avx512 16 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl
 # For tests: AVX-512's vector width on any processor.
 add_cpu_module(wide 16)
 
-file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/*/*_cuda.cu)
+file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/*/*_cuda.cu csrc/module/cuda.cpp)
 if("emulated" IN_LIST PCSSL_MODULES)
   add_subdirectory(tests/emulator)
 endif()

@@ -10,11 +10,13 @@ class Case(NamedTuple):
     sides: tuple[str, ...] = ("pcssl", "textbook")
     # The arithmetic of a run in GFLOP, where the floor is reported.
     gigaflop: float | None = None
+    # How far the digests of the float32 sides may differ.
+    tolerance: float = 1e-3
 
 
 def tiny(size):
     """The same work at a size that takes no time."""
-    small = {"clouds": 2, "points": 32, "features": 8}
+    small = {"clouds": 2, "points": 48, "features": 8}
     return {name: small.get(name, value) for name, value in size.items()}
 
 
@@ -23,6 +25,12 @@ def step(encoder, clouds, points, per_cloud=None, sides=("pcssl", "textbook")):
     return Case(
         f"{encoder} step {clouds}x{points}", "step", size, sides, per_cloud and per_cloud * clouds
     )
+
+
+def segmentation_step(encoder, clouds, points):
+    size = {"encoder": encoder, "clouds": clouds, "points": points}
+    # The sides draw different dropout masks.
+    return Case(f"{encoder} step {clouds}x{points}", "segmentation_step", size, tolerance=2e-2)
 
 
 def knn(clouds, points, channels, k=20, repeated=0.0):
@@ -62,6 +70,8 @@ CASES = [
     step("pointnet", 128, 256),
     step("pointnet", 3, 2500),
     step("pointnet-tnet", 32, 1024),
+    segmentation_step("dgcnn-partseg", 8, 2048),
+    segmentation_step("dgcnn-semseg", 8, 4096),
     *(knn(16, 1024, channels, 20, share) for channels in (3, 64, 128) for share in (0.0, 0.875)),
     knn(8, 2048, 64, 40),
     knn(64, 100, 6, 5),
@@ -69,6 +79,7 @@ CASES = [
     layer("edge_conv", 16, 1024, 3, 64),
     layer("edge_conv", 16, 1024, 128, 256),
     layer("edge_conv", 1, 3001, 50, 90),
+    layer("edge_block", 8, 2048, 64, 64),
     layer("linear_norm", 32, 1024, 64, 128),
     layer("linear_norm", 128, 1, 2048, 512),
     layer("pooled_linear", 32, 1024, 128, 1024, pooling="max"),

@@ -37,5 +37,5 @@ def test_speed(benchmark, measurements, case, side):
     benchmark.extra_info.update(found._asdict(), repeats=repeats)
     first = next(iter(measurements.setdefault(case.name, {}).values()), found)
     measurements[case.name][side] = found
-    tolerance = 2e-2 if "pcssl-bfloat16" in measurements[case.name] else 1e-3
+    tolerance = 2e-2 if "bfloat16" in side else case.tolerance
     assert found.digest == pytest.approx(first.digest, rel=tolerance)

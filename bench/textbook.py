@@ -35,16 +35,22 @@ class Unit(nn.Module):
         return image.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
-class EdgeConv(Unit):
-    def __init__(self, inputs, outputs):
-        super().__init__(2 * inputs, outputs, 0.2)
+def edge_features(x, neighbors):
+    clouds, points, channels = x.shape
+    rows = neighbors + torch.arange(clouds, device=x.device)[:, None, None] * points
+    others = x.reshape(-1, channels).index_select(0, rows.flatten()).view(*rows.shape, -1)
+    own = x[:, :, None].expand_as(others)
+    return torch.cat([others - own, own], dim=-1)
+
+
+class EdgeConv(nn.Sequential):
+    """One unit or more on every edge, then the maximum over neighbours."""
+
+    def __init__(self, inputs, *widths):
+        super().__init__(*(Unit(*sizes, 0.2) for sizes in pairwise([2 * inputs, *widths])))
 
     def forward(self, x, neighbors):
-        clouds, points, channels = x.shape
-        rows = neighbors + torch.arange(clouds, device=x.device)[:, None, None] * points
-        others = x.reshape(-1, channels).index_select(0, rows.flatten()).view(*rows.shape, -1)
-        own = x[:, :, None].expand_as(others)
-        return super().forward(torch.cat([others - own, own], dim=-1)).max(dim=2).values
+        return super().forward(edge_features(x, neighbors)).max(dim=2).values
 
 
 class Pooled(Unit):
@@ -79,20 +85,34 @@ class PointNet(nn.Sequential):
         super().__init__(*(Unit(*s, bias=bias) for s in inner), Pooled(*last, last_slope, bias))
 
 
+class TNet(nn.Sequential):
+    def __init__(self, inputs, size):
+        super().__init__(
+            PointNet(inputs, (64, 128, 1024), bias=True),
+            Unit(1024, 512, bias=True),
+            Unit(512, 256, bias=True),
+            nn.Linear(256, size * size),
+        )
+        self.size = size
+
+    def forward(self, x):
+        return super().forward(x).view(-1, self.size, self.size) + torch.eye(
+            self.size, device=x.device
+        )
+
+
+def move_xyz(x, matrices):
+    return torch.cat([x[..., :3] @ matrices, x[..., 3:]], dim=-1)
+
+
 class AlignedPointNet(nn.Module):
     def __init__(self, in_channels=3, widths=(64, 128, 1024)):
         super().__init__()
-        self.tnet = nn.Sequential(
-            PointNet(in_channels, (64, 128, 1024), bias=True),
-            Unit(1024, 512, bias=True),
-            Unit(512, 256, bias=True),
-            nn.Linear(256, 9),
-        )
+        self.tnet = TNet(in_channels, 3)
         self.layers = PointNet(in_channels, widths, bias=True, last_slope=1)
 
     def forward(self, x):
-        matrix = self.tnet(x).view(-1, 3, 3) + torch.eye(3, device=x.device)
-        return self.layers(torch.cat([x[..., :3] @ matrix, x[..., 3:]], dim=-1))
+        return self.layers(move_xyz(x, self.tnet(x)))
 
 
 ENCODERS = {"dgcnn": DGCNN, "pointnet": PointNet, "pointnet-tnet": AlignedPointNet}

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
-from bench import textbook
+from bench import textbook, textbook_tasks
 from pcssl import encoders, ops
 from pcssl.augment.views import ViewMaker
 from pcssl.diagnosis.probes import EVERY_OPERATION
-from pcssl.encoders import layers
+from pcssl.encoders import layers, tasks
 from pcssl.ops.cpu import cpu_backend
 
 
@@ -50,6 +50,29 @@ def step(side, encoder, clouds, points):
     )
 
 
+class _Logits(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network, self.draw = network, ops.Draw(0, torch.tensor(0))
+
+    def forward(self, *inputs):
+        return self.network(*inputs, draw=self.draw).logits
+
+
+def segmentation_step(side, encoder, clouds, points):
+    parts = encoder.endswith("partseg")
+    options, classes = ({}, 50) if parts else ({"in_channels": 9, "position_channel": 6}, 13)
+    x = torch.randn(clouds, points, options.get("in_channels", 3))
+    if _ours(side):
+        trunk = encoders.create(encoder, **options)
+        network = _Logits(
+            tasks.Segmenter(trunk, classes, tasks.SEGMENTER_HEADS[encoder], 16 * parts)
+        )
+    else:
+        network = textbook_tasks.Segmenter(encoder, classes, **options)
+    return _training(side, network, x, torch.arange(clouds) % 16 if parts else None)
+
+
 def _flashlib_knn(x, k):
     from flashlib import flash_knn
 
@@ -70,6 +93,12 @@ def knn(side, clouds, points, channels, k=20, repeated=0.0):
 def edge_conv(side, clouds, points, inputs, outputs, k=20):
     x = torch.randn(clouds, points, inputs)
     layer = (layers if _ours(side) else textbook).EdgeConv(inputs, outputs)
+    return _training(side, layer, x, ops.knn(x[..., :3], k), input_gradient=True)
+
+
+def edge_block(side, clouds, points, inputs, outputs, k=40):
+    x = torch.randn(clouds, points, inputs)
+    layer = (layers.EdgeBlock if _ours(side) else textbook.EdgeConv)(inputs, 64, outputs)
     return _training(side, layer, x, ops.knn(x[..., :3], k), input_gradient=True)
 
 

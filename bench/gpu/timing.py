@@ -24,6 +24,7 @@ CASES = [
     *(cases.knn(128, 1024, channels)._replace(sides=KNN_SIDES) for channels in (3, 64, 128)),
     cases.knn(128, 1024, 64, repeated=0.875)._replace(sides=KNN_SIDES),
     cases.layer("edge_conv", 128, 1024, 128, 256),
+    cases.layer("edge_block", 32, 2048, 64, 64),
     cases.layer("pooled_linear", 128, 1024, 128, 1024, pooling="max"),
     cases.layer("pooled_linear", 128, 1024, 512, 1024, pooling="max-mean"),
     cases.moments(64, 512, "pair form"),

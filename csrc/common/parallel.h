@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 #include <new>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 
@@ -38,6 +39,12 @@ void parallel_ranges(const Launch& launch, Index count, Index grain, Body body) 
 // Into how many parts to cut each of `tasks` so that every thread has a few to do.
 inline Index parts_per_task(const Launch& launch, Index tasks) {
   return launch.threads == 1 ? 1 : ceil_div(4 * Index{launch.threads}, larger<Index>(tasks, 1));
+}
+
+// The same where a cut has a cost: the fewest parts that give every thread as many to do.
+inline Index even_parts(const Launch& launch, Index tasks) {
+  const Index threads = launch.threads;
+  return tasks >= 4 * threads ? 1 : threads / std::gcd(tasks, threads);
 }
 
 // Throws unless every one of `count` indices is in [0, bound).

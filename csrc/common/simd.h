@@ -125,15 +125,29 @@ PCSSL_INLINE float smallest_lane(Floats values) {
 #endif
 }
 
-// Interleaves the lower (Half = 0) or the upper halves of a and b.
-template <int Half, int... Lane>
-PCSSL_INLINE Floats interleave(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
+// Lane i of the result is lane Pick::at(i) of a followed by b.
+template <class Pick, class Vector, int... Lane>
+PCSSL_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, Lane...>) {
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (Lane % 2 * kLanes + Lane / 2 + Half * kLanes / 2)...);
+  return __builtin_shufflevector(a, b, Pick::at(Lane)...);
 #else
-  return __builtin_shuffle(a, b, Ints{(Lane % 2 * kLanes + Lane / 2 + Half * kLanes / 2)...});
+  return __builtin_shuffle(a, b, Ints{Pick::at(Lane)...});
 #endif
 }
+template <class Pick, class Vector>
+PCSSL_INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanes>{});
+}
+
+// The lower (0) or the upper (1) halves of two vectors, lane by lane in turn.
+template <int Half>
+struct Interleaved {
+  static constexpr int at(int lane) { return lane % 2 * kLanes + lane / 2 + Half * kLanes / 2; }
+};
+// The second vector moved up a lane, behind the first one's last.
+struct MovedUp {
+  static constexpr int at(int lane) { return lane + kLanes - 1; }
+};
 
 PCSSL_INLINE void transpose(Floats (&rows)[kLanes]) {
   PCSSL_UNROLL
@@ -141,9 +155,8 @@ PCSSL_INLINE void transpose(Floats (&rows)[kLanes]) {
     Floats mixed[kLanes];
     PCSSL_UNROLL
     for (int i = 0; i < kLanes / 2; ++i) {
-      constexpr auto lanes = std::make_integer_sequence<int, kLanes>{};
-      mixed[2 * i] = interleave<0>(rows[i], rows[i + kLanes / 2], lanes);
-      mixed[2 * i + 1] = interleave<1>(rows[i], rows[i + kLanes / 2], lanes);
+      mixed[2 * i] = shuffle<Interleaved<0>>(rows[i], rows[i + kLanes / 2]);
+      mixed[2 * i + 1] = shuffle<Interleaved<1>>(rows[i], rows[i + kLanes / 2]);
     }
     PCSSL_UNROLL
     for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];

@@ -7,6 +7,7 @@ namespace pcssl {
 namespace {
 
 constexpr int kWideStrip = kLanes == 16 ? 4 : 2;  // vectors; what the registers hold
+constexpr Index kMostTableFloats = 1 << 16;
 constexpr Index kPointsPerSum = 16;
 constexpr Index kPointsAhead = 8;  // a strip's rows are too far apart for the hardware prefetcher
 
@@ -43,7 +44,10 @@ void for_each_strip(const Edges& edges, const Launch& launch, Body body) {
     });
   };
   const Index wide = edges.clouds * ceil_div(edges.channels, kWideStrip * kLanes);
-  wide >= launch.threads ? spread(Strip<kWideStrip>{}) : spread(Strip<1>{});
+  if (wide < launch.threads) return spread(Strip<1>{});
+  // Narrower strips keep a large cloud's table in cache.
+  edges.points * kWideStrip * kLanes > kMostTableFloats ? spread(Strip<2>{})
+                                                        : spread(Strip<kWideStrip>{});
 }
 
 Floats* strip_scratch(Index vectors) {

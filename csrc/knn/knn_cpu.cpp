@@ -7,8 +7,10 @@
 namespace pcssl {
 namespace {
 
-constexpr Index kQueries = 24;  // scored together, so that a panel of points is reused in cache
-constexpr Index kChunk = 4096;  // points scored before selecting
+constexpr Index kBlock = 256;   // points whose scores against another block's stay in cache
+constexpr Index kChunk = 4096;  // points scored before selecting, where nothing is reused
+// From here on a score costs more than passing it on to the other point of its pair.
+constexpr Index kFewestMirroredChannels = 48;
 
 // One cloud laid out for scoring: panels of its points, and what to add to each one's score.
 class PackedCloud {
@@ -50,18 +52,18 @@ class PackedCloud {
     }
     for (Index column = 0; column < length; column += kPanel) {
       const float* offsets = offsets_ + first + column;
+      const float* own = offsets_ + query;
       float* corner = to + column;
-      multiply_panel<Float32>(
-          a, panels_[(first + column) / kPanel], [=](Index row, const auto& tile) PCSSL_LAMBDA {
-            for_each_sum(tile, [&](int r, int v, Floats sum) PCSSL_LAMBDA {
-              store(corner + (row + r) * stride + v * kLanes, sum + load(offsets + v * kLanes));
-            });
-          });
+      multiply_panel<Float32>(a, panels_[(first + column) / kPanel],
+                              [=](Index row, const auto& tile) PCSSL_LAMBDA {
+                                for_each_sum(tile, [&](int r, int v, Floats sum) PCSSL_LAMBDA {
+                                  // The same bits for (i, j) as for (j, i).
+                                  store(corner + (row + r) * stride + v * kLanes,
+                                        sum + (own[row + r] + load(offsets + v * kLanes)));
+                                });
+                              });
     }
   }
-
-  // A few channels are scored one query at a time, which keeps the row in the nearest cache.
-  Index queries_at_once() const { return rows_.columns > kMostDirectChannels ? kQueries : 1; }
 
  private:
   void centre() {
@@ -115,40 +117,100 @@ class PackedCloud {
   float* offsets_;
 };
 
-void search(const Knn& p, Index cloud, Index begin, Index end) {
-  thread_local Scratch<float> score_scratch, list_scores;
-  thread_local Scratch<std::int32_t> list_indices;
-  const PackedCloud packed(p.x + cloud * p.points * p.channels, p.points, p.channels);
-  const Index padded = round_up(p.points, kGroups), chunk = smaller(padded, kChunk);
-  const Index stride = chunk + 16, wanted = p.k - 1, at_once = packed.queries_at_once();
-  float* const scores = score_scratch.reserve(at_once * stride);
-  float* const best_scores = list_scores.reserve(kQueries * wanted);
-  std::int32_t* const best_indices = list_indices.reserve(kQueries * wanted);
-  const Selector selector(wanted, chunk);
+// The search for the points [begin, end) of one cloud.
+class Search {
+ public:
+  Search(const Knn& p, Index cloud, Index begin, Index end)
+      : cloud_(p.x + cloud * p.points * p.channels, p.points, p.channels),
+        selector_(p.k - 1, smaller(round_up(p.points, kGroups), kChunk)),
+        padded_(round_up(p.points, kGroups)),
+        begin_(begin),
+        end_(end) {
+    thread_local Scratch<Shortlist> list_scratch;
+    thread_local Scratch<float> score_scratch;
+    thread_local Scratch<std::int32_t> index_scratch;
+    const Index count = end - begin, room = Shortlist::capacity(p.k - 1);
+    float* const scores = score_scratch.reserve(count * room);
+    std::int32_t* const indices = index_scratch.reserve(count * room);
+    lists_ = list_scratch.reserve(count);
+    for (Index i = 0; i < count; ++i) lists_[i] = {scores + i * room, indices + i * room, 0};
+  }
 
-  for (Index query = begin; query < end; query += kQueries) {
-    const Index queries = smaller(kQueries, end - query);
-    Shortlist lists[kQueries];
-    for (Index q = 0; q < queries; ++q) {
-      lists[q] = {best_scores + q * wanted, best_indices + q * wanted, 0};
-    }
-    for (Index first = 0; first < padded && wanted > 0; first += chunk) {
-      const Index length = smaller(chunk, padded - first);
-      for (Index q = 0; q < queries; ++q) {
-        if (q % at_once == 0) {
-          packed.score(query + q, smaller(at_once, queries - q), first, length, scores, stride);
-        }
-        float* row = scores + q % at_once * stride;
-        const Index self = query + q - first;
-        if (self >= 0 && self < length) row[self] = kNaN;
-        selector.merge(lists[q], row, length, first);
+  const Shortlist& list(Index point) const { return lists_[point - begin_]; }
+
+  // Scores `queries` at a time against the points [from, to).
+  void sweep(Index from, Index to, Index queries) const {
+    for (Index first = from; first < to; first += kChunk) {
+      for (Index query = begin_; query < end_; query += queries) {
+        select(query, smaller(queries, end_ - query), first, smaller(kChunk, to - first));
       }
     }
-    for (Index q = 0; q < queries; ++q) {
-      Index* const row = p.neighbors + (cloud * p.points + query + q) * p.k;
-      std::copy_n(lists[q].indices, lists[q].size, row + 1);
-      complete_row(row, query + q, lists[q].size + 1, p.k);
+  }
+
+  // Scores are symmetric, so each pair of this search's own blocks is multiplied once. Every point
+  // still meets the others in order of index. `begin` must be a multiple of kBlock.
+  void sweep_with_mirror(Index queries) const {
+    const Index own_end = round_up(end_, kGroups);
+    sweep(0, begin_, queries);
+    for (Index query = begin_; query < end_; query += kBlock) {
+      for (Index first = query; first < end_; first += kBlock) {
+        const Index length = smaller(kBlock, own_end - first);
+        const float* scores = select(query, smaller(kBlock, end_ - query), first, length);
+        if (first > query) select_mirrored(scores, length + kRowGap, query, first);
+      }
     }
+    sweep(own_end, padded_, queries);
+  }
+
+ private:
+  static constexpr Index kRowGap = 16;  // so that rows do not compete for a cache set
+
+  const float* select(Index query, Index queries, Index first, Index length) const {
+    thread_local Scratch<float> scratch;
+    float* const scores = scratch.reserve(queries * (length + kRowGap));
+    cloud_.score(query, queries, first, length, scores, length + kRowGap);
+    for (Index point = query; point < query + queries; ++point) {
+      float* const row = scores + (point - query) * (length + kRowGap);
+      if (point >= first && point < first + length) row[point - first] = kNaN;
+      selector_.merge(lists_[point - begin_], row, length, first);
+    }
+    return scores;
+  }
+
+  // Hands the columns of a whole block of queries to the points from `first` on.
+  void select_mirrored(const float* scores, Index stride, Index query, Index first) const {
+    alignas(64) float columns[kLanes][kBlock + kRowGap];
+    const Index count = smaller(kBlock, end_ - first);
+    for (Index column = 0; column < count; column += kLanes) {
+      const Matrix strip{scores + column, kLanes, kBlock, 1, stride};
+      pack<Float32>(strip, kBlock, kBlock + kRowGap, columns[0]);
+      for (Index i = 0; i < smaller(kLanes, count - column); ++i) {
+        selector_.merge(lists_[first + column + i - begin_], columns[i], kBlock, query);
+      }
+    }
+  }
+
+  const PackedCloud cloud_;
+  const Selector selector_;
+  const Index padded_, begin_, end_;
+  Shortlist* lists_;
+};
+
+void search(const Knn& p, Index cloud, Index begin, Index end) {
+  const Search found(p, cloud, begin, end);
+  // Several queries share each panel of points; a row of differences is best kept in the nearest
+  // cache.
+  const Index queries = p.channels > kMostDirectChannels ? 4 * kTileRows : 1;
+  if (p.k > 1 && p.channels >= kFewestMirroredChannels && begin % kBlock == 0 &&
+      (end % kBlock == 0 || end == p.points)) {
+    found.sweep_with_mirror(queries);
+  } else if (p.k > 1) {
+    found.sweep(0, round_up(p.points, kGroups), queries);
+  }
+  for (Index point = begin; point < end; ++point) {
+    Index* const row = p.neighbors + (cloud * p.points + point) * p.k;
+    std::copy_n(found.list(point).indices, found.list(point).size, row + 1);
+    complete_row(row, point, found.list(point).size + 1, p.k);
   }
 }
 
@@ -156,12 +218,13 @@ void search(const Knn& p, Index cloud, Index begin, Index end) {
 
 void run(const Knn& p, const Launch& launch) {
   // Each part packs its cloud anew, so clouds are split only as far as the threads need.
-  const Index threads = launch.threads;
-  const Index wanted = p.clouds >= 4 * threads ? 1 : threads / std::gcd(p.clouds, threads);
-  const Index parts = smaller(wanted, ceil_div(p.points, 2 * kQueries));
+  const Index wanted = even_parts(launch, p.clouds);
+  const Index unit = p.points >= 2 * kBlock * wanted ? kBlock : kGroups,
+              units = ceil_div(p.points, unit);
+  const Index parts = smaller(wanted, units);
   parallel_for(launch, p.clouds * parts, [&](Index task) {
-    const Index part = task % parts;
-    search(p, task / parts, p.points * part / parts, p.points * (part + 1) / parts);
+    const auto edge = [&](Index part) { return smaller(p.points, units * part / parts * unit); };
+    search(p, task / parts, edge(task % parts), edge(task % parts + 1));
   });
 }
 

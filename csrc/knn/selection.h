@@ -19,6 +19,9 @@ constexpr Index kMostRanked = 160;  // counting ranks is quadratic; a sort takes
 
 // The best so far, highest first, equal scores by lower index.
 struct Shortlist {
+  // Room for whole vectors.
+  static Index capacity(Index wanted) { return round_up(wanted, kLanes); }
+
   float* scores;
   std::int32_t* indices;
   Index size;
@@ -110,6 +113,42 @@ inline float threshold_of_groups(const float* scores, Index length, Index wanted
   return wanted_largest(std::integral_constant<int, kGroupVectors / 2>{});
 }
 
+// Puts each candidate into a full list that is held in registers, without a branch.
+template <int Vectors>
+void insert_each(Shortlist& list, const float* scores, const std::int32_t* positions, Index count,
+                 Index first) {
+  Floats score[Vectors];
+  Ints index[Vectors];
+  PCSSL_UNROLL
+  for (int v = 0; v < Vectors; ++v)
+    score[v] = load(list.scores + v * kLanes), index[v] = load<Ints>(list.indices + v * kLanes);
+  for (Index i = 0; i < count; ++i) {
+    const Floats candidate = splat(scores[positions[i]]);
+    const Ints point = splat_int(first + positions[i]);
+    PCSSL_UNROLL
+    for (int v = Vectors - 1; v >= 0; --v) {
+      const Floats before = shuffle<MovedUp>(v > 0 ? score[v - 1] : splat(kInfinity), score[v]);
+      const Ints whose = shuffle<MovedUp>(index[v > 0 ? v - 1 : 0], index[v]);
+      index[v] = score[v] < candidate ? (before < candidate ? whose : point) : index[v];
+      score[v] = larger(score[v], smaller(before, candidate));
+    }
+  }
+  PCSSL_UNROLL
+  for (int v = 0; v < Vectors; ++v)
+    store(list.scores + v * kLanes, score[v]), store(list.indices + v * kLanes, index[v]);
+}
+
+// Returns false where the list is too long for that.
+template <int Vectors = 1>
+bool try_inserting(Shortlist& list, const float* scores, const std::int32_t* positions, Index count,
+                   Index first) {
+  if (list.size <= Vectors * kLanes)
+    return insert_each<Vectors>(list, scores, positions, count, first), true;
+  if constexpr (Vectors < 5)
+    return try_inserting<Vectors + 1>(list, scores, positions, count, first);
+  return false;
+}
+
 class Selector {
  public:
   // For lists of `wanted` scores, at least one, and chunks of up to `longest`.
@@ -128,6 +167,9 @@ class Selector {
     const float to_beat = list.size == wanted_ ? list.scores[wanted_ - 1] : -kInfinity;
     Index count = list.size == wanted_ ? positions_above(scores, length, to_beat, found) : length;
     if (count == 0) return;
+    if (list.size == wanted_ && count <= 2 * wanted_ &&
+        try_inserting(list, scores, found, count, first))
+      return;
     if (count > wanted_) {
       const float floor = larger(to_beat, threshold(scores, length));
       count = positions_above(scores, length, floor, found);

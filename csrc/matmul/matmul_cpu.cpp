@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "matmul/tile.h"
 
@@ -11,39 +10,6 @@ constexpr Index kRowBlock = 96;
 constexpr Index kLongestRow = 1024;
 constexpr Index kSquareBlock = 512;
 constexpr Index kDepthBlock = 256;
-
-struct Destination {
-  float* data;
-  Index stride, columns;
-  bool accumulate;
-};
-
-template <class Format>
-void multiply_into(const Matrix& a, const Panels& panels, Index panel, const Destination& to) {
-  float* const corner = to.data + panel * kPanel;
-  const Index stride = to.stride, width = to.columns - panel * kPanel;
-  const bool accumulate = to.accumulate;
-  multiply_panel<Format>(a, panels[panel], [=](Index row, const auto& tile) PCSSL_LAMBDA {
-    const auto write = [&](Index columns, bool add) PCSSL_LAMBDA {
-      for_each_sum(tile, [&](int r, int v, Floats sum) PCSSL_LAMBDA {
-        const Index lanes = columns - v * kLanes;
-        if (lanes <= 0) return;
-        float* place = corner + (row + r) * stride + v * kLanes;
-        store(place, add ? sum + load(place, lanes) : sum, lanes);
-      });
-    };
-    if (width < kPanel) return write(width, accumulate);
-    accumulate ? write(kPanel, true) : write(kPanel, false);
-  });
-}
-
-template <class Format>
-Panels pack_for_all_threads(const Matrix& b, const Launch& launch) {
-  thread_local Scratch<float> scratch;
-  const Panels panels = Panels::reserve<Format>(b, scratch);
-  parallel_for(launch, panels.count, [&](Index panel) { panels.fill<Format>(b, panel); });
-  return panels;
-}
 
 // Runs body(job, first panel, end panel), with the panels split if there are too few jobs.
 template <class Body>
@@ -98,10 +64,9 @@ template <class Format>
 void multiply_blocks(const Matmul& m, const Launch& launch) {
   const Index height = m.a.rows, width = m.b.columns, depth = m.b.rows;
   const Index across = ceil_div(width, kSquareBlock);
-  const Index blocks = ceil_div(height, kSquareBlock) * across, threads = launch.threads;
+  const Index blocks = ceil_div(height, kSquareBlock) * across;
   // With few blocks the inner dimension is shared out too, and summed in a fixed order.
-  const Index wanted = blocks >= 4 * threads ? 1 : threads / std::gcd(blocks, threads);
-  const Index slices = std::clamp<Index>(depth / kDepthBlock, 1, wanted);
+  const Index slices = std::clamp<Index>(depth / kDepthBlock, 1, even_parts(launch, blocks));
   thread_local Scratch<float> scratch;
   float* const partial = scratch.reserve((slices - 1) * height * width);
 

@@ -138,26 +138,26 @@ Matrix row_words(const Matrix& a) {
   }
 }
 
-template <int Rows>
+template <int Rows, int Vectors>
 struct Tile {
   static constexpr int kRows = Rows;
-  Floats sums[Rows][kPanelVectors];
+  Floats sums[Rows][Vectors];
 };
 
-template <class Format, int Rows, class Finish>
+template <class Format, int Rows, int Vectors, class Finish>
 PCSSL_INLINE void multiply_tile(const Matrix& a, Index row, const float* panel, Finish& finish) {
-  Tile<Rows> tile{};
+  Tile<Rows, Vectors> tile{};
   const float* left = a.at(row, 0);
   const Index row_stride = a.row_stride, step = a.column_stride;
   _Pragma("GCC unroll 2") for (Index word = a.columns; word > 0; --word) {
-    Floats right[kPanelVectors];
+    Floats right[Vectors];
     PCSSL_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) right[v] = load(panel + v * kLanes);
+    for (int v = 0; v < Vectors; ++v) right[v] = load(panel + v * kLanes);
     PCSSL_UNROLL
     for (int r = 0; r < Rows; ++r) {
       const Floats factor = splat(left[r * row_stride]);
       PCSSL_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) {
+      for (int v = 0; v < Vectors; ++v) {
         tile.sums[r][v] = Format::multiply_add(tile.sums[r][v], factor, right[v]);
       }
     }
@@ -168,25 +168,60 @@ PCSSL_INLINE void multiply_tile(const Matrix& a, Index row, const float* panel, 
 }
 
 // Multiplies all of `a` (as words) by one panel, and hands each tile to finish(first row, tile).
-template <class Format, class Finish>
+template <class Format, int Vectors = kPanelVectors, class Finish>
 __attribute__((noinline)) void multiply_panel(const Matrix a, const float* panel, Finish finish) {
   Index row = 0;
   for (; row + kTileRows <= a.rows; row += kTileRows) {
-    multiply_tile<Format, kTileRows>(a, row, panel, finish);
+    multiply_tile<Format, kTileRows, Vectors>(a, row, panel, finish);
   }
-  if (row + 4 <= a.rows) multiply_tile<Format, 4>(a, row, panel, finish), row += 4;
-  if (row + 2 <= a.rows) multiply_tile<Format, 2>(a, row, panel, finish), row += 2;
-  if (row < a.rows) multiply_tile<Format, 1>(a, row, panel, finish);
+  if (row + 4 <= a.rows) multiply_tile<Format, 4, Vectors>(a, row, panel, finish), row += 4;
+  if (row + 2 <= a.rows) multiply_tile<Format, 2, Vectors>(a, row, panel, finish), row += 2;
+  if (row < a.rows) multiply_tile<Format, 1, Vectors>(a, row, panel, finish);
 }
 
 // Calls body(row, vector, value) for each vector of a tile, unrolled.
-template <int Rows, class Body>
-PCSSL_INLINE void for_each_sum(const Tile<Rows>& tile, Body body) {
+template <int Rows, int Vectors, class Body>
+PCSSL_INLINE void for_each_sum(const Tile<Rows, Vectors>& tile, Body body) {
   PCSSL_UNROLL
   for (int r = 0; r < Rows; ++r) {
     PCSSL_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) body(r, v, tile.sums[r][v]);
+    for (int v = 0; v < Vectors; ++v) body(r, v, tile.sums[r][v]);
   }
+}
+
+struct Destination {
+  float* data;
+  Index stride, columns;
+  bool accumulate;
+};
+
+template <class Format>
+void multiply_into(const Matrix& a, const Panels& panels, Index panel, const Destination& to) {
+  float* const corner = to.data + panel * kPanel;
+  const Index stride = to.stride, width = to.columns - panel * kPanel;
+  const bool accumulate = to.accumulate;
+  const auto finish = [=](Index row, const auto& tile) PCSSL_LAMBDA {
+    const auto write = [&](Index columns, bool add) PCSSL_LAMBDA {
+      for_each_sum(tile, [&](int r, int v, Floats sum) PCSSL_LAMBDA {
+        const Index lanes = columns - v * kLanes;
+        if (lanes <= 0) return;
+        float* place = corner + (row + r) * stride + v * kLanes;
+        store(place, add ? sum + load(place, lanes) : sum, lanes);
+      });
+    };
+    if (width < kPanel) return write(width, accumulate);
+    accumulate ? write(kPanel, true) : write(kPanel, false);
+  };
+  width <= kLanes ? multiply_panel<Format, 1>(a, panels[panel], finish)
+                  : multiply_panel<Format>(a, panels[panel], finish);
+}
+
+template <class Format>
+Panels pack_for_all_threads(const Matrix& b, const Launch& launch) {
+  thread_local Scratch<float> scratch;
+  const Panels panels = Panels::reserve<Format>(b, scratch);
+  parallel_for(launch, panels.count, [&](Index panel) { panels.fill<Format>(b, panel); });
+  return panels;
 }
 
 }  // namespace pcssl

@@ -128,8 +128,9 @@ class Call {
 
 const char* source_digest();
 
-// The primitives that every back end has, and the dense products that only the CPU has.
+// The primitives that every back end has, and those of one kind of device.
 void bind_operators(py::module_& module);
 void bind_cpu(py::module_& module);
+void bind_cuda(py::module_& module);
 
 }  // namespace pcssl

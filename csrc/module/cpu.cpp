@@ -1,11 +1,11 @@
 // What only the CPU modules offer: dense products, and what the processor can run.
 #include "matmul/matmul.h"
-#include "module/call.h"
+#include "module/checked.h"
 
 namespace pcssl {
 namespace {
 
-Matrix matrix(const Call& call, const char* name, py::handle tensor, Index rows) {
+Matrix factor(const Call& call, const char* name, py::handle tensor, Index rows) {
   const auto view = call.strided<float>(name, tensor, {rows, kAny});
   const py::tuple strides = tensor.attr("stride")();
   // The stride of an axis of one element means nothing.
@@ -20,7 +20,7 @@ Matrix matrix(const Call& call, const char* name, py::handle tensor, Index rows)
 void matmul(py::handle context, py::handle a_tensor, py::handle b_tensor, py::handle out,
             bool accumulate, bool bfloat16) {
   const Call call(context);
-  const Matrix a = matrix(call, "a", a_tensor, kAny), b = matrix(call, "b", b_tensor, a.columns);
+  const Matrix a = factor(call, "a", a_tensor, kAny), b = factor(call, "b", b_tensor, a.columns);
   call.launch(Matmul{a, b, call.view("out", out, {a.rows, b.columns}), accumulate, bfloat16});
 }
 
@@ -28,12 +28,46 @@ void product_max(py::handle context, py::handle x_tensor, py::handle w_tensor, b
                  py::handle maxima, py::handle argmax) {
   const Call call(context);
   const auto x = call.view("x", x_tensor, {kAny, kAny, kAny});
-  const Matrix w = matrix(call, "w", w_tensor, x.size(2));
+  const Matrix w = factor(call, "w", w_tensor, x.size(2));
   require_between("the number of points", x.size(1), 1);
   require_between("the number of channels", smaller(w.rows, w.columns), 1);
   call.launch(ProductMax{x, w, x.size(0), x.size(1), bfloat16,
                          call.view("maxima", maxima, {x.size(0), w.columns}),
                          call.view<std::int32_t>("argmax", argmax, {x.size(0), w.columns})});
+}
+
+EdgePiece whole_clouds(const Call& call, py::handle graph) {
+  const EdgePiece piece = edge_piece(call, graph, 0);
+  require_between("the number of points with neighbors", piece.count, piece.edges.points);
+  return piece;
+}
+
+void edge_max(py::handle context, py::handle graph, Tensor w_tensor, bool bfloat16, Tensor maxima,
+              Tensor argmax, Tensor scatter) {
+  const Call call(context);
+  const EdgePiece piece = whole_clouds(call, graph);
+  const Index B = piece.edges.clouds, N = piece.count, C = piece.edges.channels;
+  const Matrix w = factor(call, "w", w_tensor, C);
+  call.launch(EdgeMax{
+      piece, w, bfloat16, call.view("maxima", maxima, {B, N, w.columns}),
+      call.view<std::int32_t>("argmax", argmax, {B, N, w.columns}),
+      scatter.is_none() ? nullptr : call.view<double>("scatter", scatter, {C + 1, C}).data});
+}
+
+void edge_max_gradient(py::handle context, py::handle graph, Tensor weight_tensor, Tensor gradient,
+                       Tensor argmax, Tensor mixing, Tensor offset, bool bfloat16,
+                       Tensor weight_gradient, Tensor out) {
+  const Call call(context);
+  const EdgePiece piece = whole_clouds(call, graph);
+  const Index B = piece.edges.clouds, N = piece.count, C = piece.edges.channels;
+  const auto weight = call.view("weight", weight_tensor, {kAny, C});
+  const Index D = weight.size(0);
+  call.launch(EdgeMaxGradient{piece, weight, call.view("gradient", gradient, {B * N, D}),
+                              call.view<std::int32_t>("argmax", argmax, {B * N, D}), D,
+                              call.view("mixing", mixing, {C, C}), call.view("offset", offset, {C}),
+                              bfloat16,
+                              call.view<double>("weight_gradient", weight_gradient, {D, C}),
+                              call.view("out", out, {B, N, 2 * C})});
 }
 
 // Fastest first.
@@ -58,6 +92,8 @@ const char* const Call::kDeviceType = "cpu";
 void bind_cpu(py::module_& module) {
   module.def("matmul", matmul)
       .def("product_max", product_max)
+      .def("edge_max", edge_max)
+      .def("edge_max_gradient", edge_max_gradient)
       .def("instruction_sets", instruction_sets);
 }
 

@@ -1,7 +1,8 @@
 // Checks each primitive's tensors against one another, then launches the back end's kernel.
+#include "dropout/dropout.h"
 #include "edge_conv/edge_conv.h"
 #include "knn/knn.h"
-#include "module/call.h"
+#include "module/checked.h"
 #include "moments/moments.h"
 #include "norm/norm.h"
 #include "pooled_linear/pooled_linear.h"
@@ -10,34 +11,6 @@
 
 namespace pcssl {
 namespace {
-
-using Tensor = py::handle;
-
-View<float> matrix(const Call& call, const char* name, Tensor tensor) {
-  const auto view = call.view(name, tensor, {kAny, kAny});
-  require_between("the number of channels", view.size(1), 1);
-  return view;
-}
-
-View<float> clouds(const Call& call, const char* name, Tensor tensor) {
-  const auto view = call.view(name, tensor, {kAny, kAny, kAny});
-  require_between("the number of points", view.size(1), 1);
-  require_between("the number of channels", view.size(2), 1);
-  return view;
-}
-
-Activation activation(const Call& call, Tensor affine, Index channels, float slope) {
-  return {call.view("affine", affine, {3, channels}), channels, slope};
-}
-
-Edges edges(const Call& call, Tensor pq_tensor, Tensor neighbor_tensor) {
-  const auto pq = clouds(call, "pq", pq_tensor);
-  const Index B = pq.size(0), N = pq.size(1), C = pq.size(2) / 2;
-  call.view("pq", pq_tensor, {B, N, 2 * C});
-  const auto neighbors = call.view<Index>("neighbors", neighbor_tensor, {B, N, kAny});
-  require_between("k", neighbors.size(2), 1, kMostEdgeNeighbors);
-  return {pq, neighbors, B, N, C, neighbors.size(2)};
-}
 
 void knn(py::handle context, Tensor x_tensor, Tensor out) {
   const Call call(context);
@@ -196,6 +169,14 @@ void uniform(py::handle context, std::uint64_t seed, Tensor step, std::uint32_t 
   call.launch(Uniform{seed, call.view<Index>("step", step, {}), stream, out.size(0), out});
 }
 
+void dropout(py::handle context, Tensor x_tensor, float rate, std::uint64_t seed, Tensor step,
+             std::uint32_t stream, Index first_position, Tensor out) {
+  const Call call(context);
+  const auto x = matrix(call, "x", x_tensor);
+  call.launch(Dropout{x, x.size(0), x.size(1), rate, seed, call.view<Index>("step", step, {}),
+                      stream, first_position, call.view("out", out, {x.size(0), x.size(1)})});
+}
+
 }  // namespace
 
 void bind_operators(py::module_& module) {
@@ -214,7 +195,8 @@ void bind_operators(py::module_& module) {
       .def("mixed_moments_gradient", mixed_moments_gradient)
       .def("invariance", invariance)
       .def("views", views)
-      .def("uniform", uniform);
+      .def("uniform", uniform)
+      .def("dropout", dropout);
 }
 
 }  // namespace pcssl

@@ -53,7 +53,7 @@ struct WinnerGradient {
   Index clouds, points, depth, channels;
   const float* offset;     // (K)
   float* x_gradient;       // (B, N, K), to which G weight + offset is added
-  float* weight_gradient;  // (C, K), set to G^T x
+  float* weight_gradient;  // (C, K), to which G^T x is added
 };
 void run(const WinnerGradient&, const Launch&);
 

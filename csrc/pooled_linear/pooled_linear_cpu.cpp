@@ -76,6 +76,24 @@ PCSSL_INLINE void add_scaled(float* to, float factor, const float* from, Index c
   });
 }
 
+void add_to_winners(const WinnerGradient p, Index cloud) {
+  float* const rows = p.x_gradient + cloud * p.points * p.depth;
+  for (Index point = 0; point < p.points; ++point)
+    add_scaled(rows + point * p.depth, 1, p.offset, p.depth);
+  for (Index c = 0, at = cloud * p.channels; c < p.channels; ++c, ++at) {
+    add_scaled(rows + p.argmax[at] * p.depth, p.gradient[at], p.weight + c * p.depth, p.depth);
+  }
+}
+
+void add_winners_to_weights(const WinnerGradient p, Index begin, Index end) {
+  for (Index cloud = 0; cloud < p.clouds; ++cloud) {
+    for (Index c = begin, at = cloud * p.channels + begin; c < end; ++c, ++at) {
+      add_scaled(p.weight_gradient + c * p.depth, p.gradient[at],
+                 p.x + (cloud * p.points + p.argmax[at]) * p.depth, p.depth);
+    }
+  }
+}
+
 }  // namespace
 
 void run(const Pool& p, const Launch& launch) {
@@ -99,24 +117,12 @@ void run(const PoolGradient& p, const Launch& launch) {
 
 void run(const WinnerGradient& p, const Launch& launch) {
   require_indices(launch, "argmax", p.argmax, p.clouds * p.channels, p.points);
-  parallel_for(launch, p.clouds, [p](Index cloud) {
-    float* const rows = p.x_gradient + cloud * p.points * p.depth;
-    for (Index point = 0; point < p.points; ++point) {
-      add_scaled(rows + point * p.depth, 1, p.offset, p.depth);
-    }
-    for (Index c = 0, at = cloud * p.channels; c < p.channels; ++c, ++at) {
-      add_scaled(rows + p.argmax[at] * p.depth, p.gradient[at], p.weight + c * p.depth, p.depth);
-    }
+  parallel_ranges(launch, p.clouds, rows_per_task(p.points * p.depth), [&](Index begin, Index end) {
+    for (Index cloud = begin; cloud < end; ++cloud) add_to_winners(p, cloud);
   });
-  parallel_ranges(launch, p.channels, 64, [p](Index begin, Index end) {
-    std::fill(p.weight_gradient + begin * p.depth, p.weight_gradient + end * p.depth, 0.0f);
-    for (Index cloud = 0; cloud < p.clouds; ++cloud) {
-      for (Index c = begin, at = cloud * p.channels + begin; c < end; ++c, ++at) {
-        add_scaled(p.weight_gradient + c * p.depth, p.gradient[at],
-                   p.x + (cloud * p.points + p.argmax[at]) * p.depth, p.depth);
-      }
-    }
-  });
+  const Index grain = ceil_div(p.channels, parts_per_task(launch, 2));
+  parallel_ranges(launch, p.channels, smaller<Index>(grain, 64),
+                  [&](Index begin, Index end) { add_winners_to_weights(p, begin, end); });
 }
 
 }  // namespace pcssl

@@ -7,6 +7,7 @@ namespace {
 
 constexpr Index kPointsPerSum = 64 * kDown;    // summed in float32 before float64 takes over
 constexpr Index kGradientPoints = 16 * kDown;  // of one block
+constexpr Index kMostScannedChannels = 128;
 
 // A block's part is one cloud.
 template <int V>
@@ -84,33 +85,48 @@ __global__ void pool_gradient_kernel(const PoolGradient p) {
   }
 }
 
-// Each point gathers from the channels that it has won.
+// Each point gathers from the channels that it has won. With few channels, as in an edge block,
+// looking through all of them is cheaper than listing them first.
 template <int V>
-__global__ void winner_input_kernel(const WinnerGradient p, const Inversion wins) {
+__global__ void winner_input_kernel(const WinnerGradient p, const Inversion wins,
+                                    std::int32_t* bad_index) {
   const Patch<V> patch(p.depth);
   const Index row = patch.part * kDown + patch.down, cloud = row / p.points, point = row % p.points;
   if (!patch.active || cloud >= p.clouds) return;
   float* const out = p.x_gradient + row * p.depth + patch.channel;
   Pack<V> total = load<V>(out);
   PCSSL_EACH(v, V) total[v] += p.offset[patch.channel + v];
-  const int* const end = wins.begin(cloud, point + 1);
-  for (const int* c = wins.begin(cloud, point); c < end; ++c) {
-    const auto weight = load<V>(p.weight + *c * p.depth + patch.channel);
-    PCSSL_EACH(v, V) total[v] += p.gradient[cloud * p.channels + *c] * weight[v];
+  const auto add = [&](Index c) {
+    const auto weight = load<V>(p.weight + c * p.depth + patch.channel);
+    PCSSL_EACH(v, V) total[v] += p.gradient[cloud * p.channels + c] * weight[v];
+  };
+  if (wins.starts) {
+    const int* const end = wins.begin(cloud, point + 1);
+    for (const int* c = wins.begin(cloud, point); c < end; ++c) add(*c);
+  } else {
+    for (int c = 0; c < p.channels; ++c) {
+      if (clamped(p.argmax[cloud * p.channels + c], p.points, bad_index) == point) add(c);
+    }
   }
   store(out, total);
 }
 
+// A block's part is one channel, whose winners its rows of threads share out.
+template <int V>
 __global__ void winner_weight_kernel(const WinnerGradient p) {
-  const Index item = item_number(), c = item / p.depth, column = item % p.depth;
-  if (c >= p.channels) return;
-  float total = 0;
+  const Patch<V> patch(p.depth);
+  float sum[V] = {};
 #pragma unroll 4
-  for (Index cloud = 0; cloud < p.clouds; ++cloud) {
-    const Index at = cloud * p.channels + c, point = nearest_valid(p.argmax[at], p.points);
-    total += p.gradient[at] * p.x[(cloud * p.points + point) * p.depth + column];
+  for (Index cloud = patch.active ? patch.down : p.clouds; cloud < p.clouds; cloud += kDown) {
+    const Index at = cloud * p.channels + patch.part, point = nearest_valid(p.argmax[at], p.points);
+    const auto x = load<V>(p.x + (cloud * p.points + point) * p.depth + patch.channel);
+    PCSSL_EACH(v, V) sum[v] += p.gradient[at] * x[v];
   }
-  p.weight_gradient[item] = total;
+  double sums[V];
+  PCSSL_EACH(v, V) sums[v] = sum[v];
+  sum_down(patch, p.depth, sums, [&](Index column, double total) {
+    p.weight_gradient[patch.part * p.depth + column] += static_cast<float>(total);
+  });
 }
 
 }  // namespace
@@ -135,14 +151,18 @@ void run(const PoolGradient& p, const Launch& launch) {
 
 void run(const WinnerGradient& p, const Launch& launch) {
   // Groups of 256 make an entry the channel's own number.
-  const Inversion wins = invert(launch, p.argmax, p.clouds, p.channels, 256, p.points);
+  const Inversion wins = p.channels <= kMostScannedChannels
+                             ? Inversion{}
+                             : invert(launch, p.argmax, p.clouds, p.channels, 256, p.points);
   const auto begin = [&](auto width) {
     constexpr int V = decltype(width)::value;
     start(launch, "winner_gradient", winner_input_kernel<V>,
-          Patch<V>::blocks(ceil_div(p.clouds * p.points, kDown), p.depth), p, wins);
+          Patch<V>::blocks(ceil_div(p.clouds * p.points, kDown), p.depth), p, wins,
+          launch.bad_index);
+    start(launch, "winner_gradient", winner_weight_kernel<V>, Patch<V>::blocks(p.channels, p.depth),
+          p);
   };
-  with_pack_width(begin, p.depth, p.weight, p.x_gradient);
-  start(launch, "winner_gradient", winner_weight_kernel, blocks_for(p.channels * p.depth), p);
+  with_pack_width(begin, p.depth, p.x, p.weight, p.x_gradient);
 }
 
 }  // namespace pcssl

@@ -15,7 +15,7 @@ from pcssl.ops.backends import find_backend
 
 # (points, output channels). The second takes the kernels' paths for odd widths.
 QUICK = ((64, 24),)
-THOROUGH = (*QUICK, (602, 70))
+THOROUGH = (*QUICK, (602, 134))
 _TOLERANCE = 1e-4
 
 

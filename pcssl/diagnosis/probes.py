@@ -65,10 +65,19 @@ def _layer(
     return [*statistics, *given.with_gradients(out, x, weight, gamma, beta)]
 
 
+def _graph(x: Tensor) -> Tensor:
+    return ops.knn(x.cpu()[..., :3].double(), 9).to(x.device)
+
+
 def _edge_conv(x: Tensor, weight: Tensor, norm: ops.NormParameters) -> tuple[Tensor, Tensor]:
-    with ops.use_backend("reference"):
-        neighbors = ops.knn(x.cpu()[..., :3].double(), 9).to(x.device)
-    return ops.edge_conv(x, neighbors, weight, norm)
+    return ops.edge_conv(x, _graph(x), weight, norm)
+
+
+def _edge_block(x: Tensor, weight: Tensor, norm: ops.NormParameters) -> tuple[Tensor, Tensor]:
+    # Its activations are off the grid. A diagonal second map keeps their order, and so the winners.
+    diagonal = torch.diag(norm.beta)
+    out, *statistics = ops.edge_block(x, _graph(x), (weight, norm), (diagonal, norm))
+    return out, torch.cat(statistics, dim=1)
 
 
 def _mixed_moments(given: Inputs) -> Sequence[Tensor]:
@@ -92,14 +101,27 @@ def _uniform(given: Inputs) -> Sequence[Tensor]:
     return [philox.uniform(2**63 + 1, torch.tensor(7, device=given.device), 16, given.points)]
 
 
+def _linear(given: Inputs) -> Sequence[Tensor]:
+    x, weight = given.leaf(given.points, 12), given.leaf(given.width, 12)
+    return given.with_gradients(ops.linear(x, weight), x, weight)
+
+
+def _dropout(given: Inputs) -> Sequence[Tensor]:
+    x, draw = given.leaf(2, given.points, 3), ops.Draw(5, torch.tensor(7, device=given.device))
+    return given.with_gradients(ops.dropout(x, 0.25, draw, 0), x)
+
+
 PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "knn": _knn,
     "edge_conv": partial(_layer, _edge_conv, 24),
+    "edge_block": partial(_layer, _edge_block, 24),
     "linear_norm": partial(_layer, ops.linear_norm, 12),
     "pooled_linear_max": partial(_layer, ops.pooled_linear, 12),
     "pooled_linear_max_mean": partial(_layer, partial(ops.pooled_linear, pooling="max-mean"), 12),
     "mixed_moments": _mixed_moments,
     "invariance": _invariance,
     "views": _views,
+    "linear": _linear,
+    "dropout": _dropout,
     "uniform": _uniform,
 }

@@ -13,6 +13,10 @@ ENCODERS = Registry(
         "dgcnn": "pcssl.encoders.dgcnn:DGCNN",
         "pointnet": "pcssl.encoders.pointnet:PointNet",
         "pointnet-tnet": "pcssl.encoders.pointnet:AlignedPointNet",
+        "dgcnn-partseg": "pcssl.encoders.dgcnn_segmentation:PartDGCNN",
+        "dgcnn-semseg": "pcssl.encoders.dgcnn_segmentation:SceneDGCNN",
+        "pointnet-partseg": "pcssl.encoders.pointnet_segmentation:PartPointNet",
+        "pointnet-semseg": "pcssl.encoders.pointnet_segmentation:ScenePointNet",
     },
 )
 

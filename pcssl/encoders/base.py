@@ -1,6 +1,6 @@
 """What every encoder has."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -17,6 +17,10 @@ class Encoder(nn.Module):
         self.out_features, self.min_points = out_features, min_points
 
     def forward(self, clouds: Tensor) -> Tensor:
+        return self.encode(self.checked(clouds))
+
+    def checked(self, clouds: Tensor) -> Tensor:
+        """The clouds in the weights' dtype, if their shape fits."""
         if clouds.ndim != 3 or clouds.shape[2] != self.in_channels:
             raise ValueError(
                 f"clouds must have shape (B, N, {self.in_channels}), not {tuple(clouds.shape)}"
@@ -25,7 +29,29 @@ class Encoder(nn.Module):
             raise ValueError(
                 f"this encoder needs at least {self.min_points} points, not {clouds.shape[1]}"
             )
-        return self.encode(clouds.to(next(self.parameters()).dtype))
+        return clouds.to(next(self.parameters()).dtype)
 
     def encode(self, clouds: Tensor) -> Tensor:
         raise NotImplementedError
+
+
+class PointFeatures(NamedTuple):
+    per_cloud: Tensor
+    per_point: list[Tensor]
+    penalty: Tensor | None = None
+
+
+class Trunk(Encoder):
+    """An encoder that also gives `point_features` channels for each point, for segmentation."""
+
+    def __init__(
+        self, options: EncoderOptions, out_features: int, point_features: int, min_points: int = 1
+    ) -> None:
+        super().__init__(options, out_features, min_points)
+        self.point_features = point_features
+
+    def describe(self, clouds: Tensor) -> PointFeatures:
+        raise NotImplementedError
+
+    def encode(self, clouds: Tensor) -> Tensor:
+        return self.describe(clouds).per_cloud

@@ -9,7 +9,16 @@ from pcssl.encoders.base import Encoder
 from pcssl.encoders.layers import EdgeConv, PooledLinear
 from pcssl.encoders.options import DGCNNOptions
 
-_SLOPE = 0.2
+SLOPE = 0.2
+
+
+def block_outputs(blocks: nn.ModuleList, x: Tensor, position: Tensor, k: int) -> list[Tensor]:
+    """The first block's graph is that of `position`, and each later one's that of its input."""
+    outputs = []
+    for block in blocks:
+        x = position = block(x, ops.knn(position, k))
+        outputs.append(x)
+    return outputs
 
 
 class DGCNN(Encoder):
@@ -20,15 +29,11 @@ class DGCNN(Encoder):
         super().__init__(options, last if options.pooling == "max" else 2 * last, options.k)
         self.k = options.k
         self.blocks = nn.ModuleList(
-            EdgeConv(*sizes, _SLOPE) for sizes in pairwise([options.in_channels, *widths])
+            EdgeConv(*sizes, SLOPE) for sizes in pairwise([options.in_channels, *widths])
         )
-        self.pooled = PooledLinear(sum(widths), last, _SLOPE, pooling=options.pooling)
+        self.pooled = PooledLinear(sum(widths), last, SLOPE, pooling=options.pooling)
 
     def encode(self, clouds: Tensor) -> Tensor:
         # The first graph is spatial: colours and normals say nothing about nearness.
-        x, position, outputs = clouds, clouds[..., :3], []
-        for block in self.blocks:
-            x = position = block(x, ops.knn(position, self.k))
-            outputs.append(x)
-        features: Tensor = self.pooled(outputs)
+        features: Tensor = self.pooled(block_outputs(self.blocks, clouds, clouds[..., :3], self.k))
         return features

@@ -43,6 +43,8 @@ class Norm(nn.Module):
 
     @torch.no_grad()
     def track(self, statistics: Tensor, input_bias: Tensor | None) -> None:
+        if not self.training:
+            return
         count, mean, variance = statistics.to(self.running_mean.dtype)
         self.num_batches_tracked += 1
         share = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
@@ -65,10 +67,12 @@ class _NormalizedLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}, slope={self.slope}"
 
-    def _run(self, operator: Callable[..., tuple[Tensor, Tensor]]) -> Tensor:
-        out, statistics = operator(self.weight, self.norm.parameters_for(self.slope, self.bias))
-        if self.norm.training:
-            self.norm.track(statistics, self.bias)
+    def _run(
+        self, operator: Callable[..., tuple[Tensor, Tensor]], weight: Tensor | None = None
+    ) -> Tensor:
+        norm = self.norm.parameters_for(self.slope, self.bias)
+        out, statistics = operator(self.weight if weight is None else weight, norm)
+        self.norm.track(statistics, self.bias)
         return out
 
 
@@ -77,6 +81,28 @@ class LinearNorm(_NormalizedLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         return self._run(partial(ops.linear_norm, x))
+
+    def on_points(self, per_cloud: Tensor, per_point: Sequence[Tensor]) -> Tensor:
+        """As if each point had its cloud's (B, K) features before its own, without copying them.
+
+        A cloud's features are mapped once, and a one-hot column per cloud hands out the result.
+        """
+        clouds, points, shared = *per_point[0].shape[:2], per_cloud.shape[1]
+        with torch.autocast(per_cloud.device.type, enabled=False):
+            mapped = self.weight[:, :shared] @ per_cloud.T
+        owner = torch.eye(clouds, device=per_cloud.device, dtype=per_cloud.dtype)
+        x = torch.cat([*per_point, owner[:, None].expand(-1, points, -1)], dim=2)
+        return self._run(
+            partial(ops.linear_norm, x), torch.cat([self.weight[:, shared:], mapped], 1)
+        )
+
+    def with_step_before_norm(self, x: Tensor, step: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply `step`, such as dropout, between the linear map and the BatchNorm."""
+        y = step(nn.functional.linear(x, self.weight, self.bias))
+        identity = torch.eye(len(self.weight), device=x.device, dtype=self.weight.dtype)
+        out, statistics = ops.linear_norm(y, identity, self.norm.parameters_for(self.slope, None))
+        self.norm.track(statistics, None)
+        return out
 
 
 class EdgeConv(_NormalizedLayer):
@@ -87,6 +113,25 @@ class EdgeConv(_NormalizedLayer):
 
     def forward(self, x: Tensor, neighbors: Tensor) -> Tensor:
         return self._run(partial(ops.edge_conv, x, neighbors))
+
+
+class EdgeBlock(nn.Module):
+    """Like EdgeConv, with a second layer on every edge before the maximum."""
+
+    def __init__(
+        self, in_features: int, hidden: int, out_features: int, slope: float = 0.2
+    ) -> None:
+        super().__init__()
+        self.first = _NormalizedLayer(2 * in_features, hidden, slope)
+        self.second = _NormalizedLayer(hidden, out_features, slope)
+
+    def forward(self, x: Tensor, neighbors: Tensor) -> Tensor:
+        layers = self.first, self.second
+        stages = ((layer.weight, layer.norm.parameters_for(layer.slope, None)) for layer in layers)
+        out, *statistics = ops.edge_block(x, neighbors, *stages)
+        for layer, found in zip(layers, statistics, strict=True):
+            layer.norm.track(found, None)
+        return out
 
 
 class PooledLinear(_NormalizedLayer):
@@ -105,3 +150,7 @@ class PooledLinear(_NormalizedLayer):
 
     def forward(self, x: Tensor | Sequence[Tensor]) -> Tensor:
         return self._run(partial(ops.pooled_linear, x, pooling=self.pooling))
+
+    def unpooled(self, x: Tensor) -> Tensor:
+        """The activations (B, N, out_features) that forward would pool."""
+        return self._run(partial(ops.linear_norm, x))

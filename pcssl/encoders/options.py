@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, NonNegativeInt, ValidationError, ValidationInfo, field_validator
 
 from pcssl.errors import PcsslError, nearest_hint
 from pcssl.schema import Table
 
 Width = Annotated[int, Field(ge=1, le=16384)]
 Widths = Annotated[tuple[Width, ...], Field(min_length=2, max_length=64)]
+Neighbors = Annotated[int, Field(ge=1, le=256)]
+XyzOrMore = Annotated[Width, Field(ge=3)]
 
 
 class EncoderOptions(Table):
@@ -21,7 +23,7 @@ class EncoderOptions(Table):
 
 class DGCNNOptions(EncoderOptions):
     widths: Widths = (64, 64, 128, 256, 1024)
-    k: Annotated[int, Field(ge=1, le=256)] = 20
+    k: Neighbors = 20
     pooling: Literal["max-mean", "max"] = "max-mean"
 
 
@@ -30,14 +32,42 @@ class PointNetOptions(EncoderOptions):
 
 
 class AlignedPointNetOptions(EncoderOptions):
-    in_channels: Annotated[Width, Field(ge=3)] = 3
+    in_channels: XyzOrMore = 3
     widths: Widths = (64, 128, 1024)
+
+
+class DGCNNTrunkOptions(EncoderOptions):
+    """The first graph is that of the three channels from `position_channel` on."""
+
+    in_channels: XyzOrMore = 3
+    widths: Annotated[tuple[Width, ...], Field(min_length=6, max_length=6)] = (*[64] * 5, 1024)
+    k: Neighbors = 20
+    position_channel: NonNegativeInt = 0
+
+    @field_validator("position_channel")
+    @classmethod
+    def _within_input(cls, channel: int, info: ValidationInfo) -> int:
+        if channel + 3 > info.data.get("in_channels", channel + 3):
+            raise ValueError("three of the in_channels must follow it")
+        return channel
+
+
+class PartDGCNNOptions(DGCNNTrunkOptions):
+    k: Neighbors = 40
+
+
+class PartPointNetOptions(AlignedPointNetOptions):
+    widths: Annotated[Widths, Field(min_length=4)] = (64, 128, 128, 512, 2048)
 
 
 OPTIONS: dict[str, type[EncoderOptions]] = {
     "dgcnn": DGCNNOptions,
     "pointnet": PointNetOptions,
     "pointnet-tnet": AlignedPointNetOptions,
+    "dgcnn-partseg": PartDGCNNOptions,
+    "dgcnn-semseg": DGCNNTrunkOptions,
+    "pointnet-partseg": PartPointNetOptions,
+    "pointnet-semseg": AlignedPointNetOptions,
 }
 
 

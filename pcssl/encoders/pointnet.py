@@ -11,7 +11,7 @@ from pcssl.encoders.layers import LinearNorm, PooledLinear
 from pcssl.encoders.options import EncoderOptions
 
 
-def _trunk(widths: Sequence[int], bias: bool, last_slope: float = 0.0) -> nn.Sequential:
+def pooled_layers(widths: Sequence[int], bias: bool, last_slope: float = 0.0) -> nn.Sequential:
     """Pointwise layers from widths[0] channels on, the last of them max-pooled."""
     *inner, last = pairwise(widths)
     return nn.Sequential(
@@ -19,36 +19,47 @@ def _trunk(widths: Sequence[int], bias: bool, last_slope: float = 0.0) -> nn.Seq
     )
 
 
+def transformed(x: Tensor, matrices: Tensor) -> Tensor:
+    """Multiply the first d channels of x (B, N, C) by matrices (B, d, d)."""
+    size = matrices.shape[1]
+    # bfloat16 would round the coordinates to three digits.
+    with torch.autocast(x.device.type, enabled=False):
+        moved = x[..., :size] @ matrices
+    return moved if size == x.shape[2] else torch.cat([moved, x[..., size:]], dim=2)
+
+
+class TNet(nn.Module):
+    """Predicts (B, size, size) matrices from every channel of x (B, N, in_channels)."""
+
+    def __init__(self, in_channels: int, size: int, start_as_identity: bool = True) -> None:
+        super().__init__()
+        self.size = size
+        self.layers = pooled_layers([in_channels, 64, 128, 1024], bias=True)
+        self.dense = nn.Sequential(
+            LinearNorm(1024, 512, bias=True), LinearNorm(512, 256, bias=True)
+        )
+        self.matrix = nn.Linear(256, size * size)
+        if start_as_identity:
+            nn.init.zeros_(self.matrix.weight)
+            nn.init.zeros_(self.matrix.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        summary = self.dense(self.layers(x))
+        with torch.autocast(x.device.type, enabled=False):
+            offsets: Tensor = self.matrix(summary).unflatten(1, (self.size, self.size))
+        return offsets + torch.eye(self.size, device=x.device)
+
+
 class PointNet(Encoder):
     """No T-Net and no biases, with a ReLU after every layer."""
 
     def __init__(self, options: EncoderOptions) -> None:
         super().__init__(options, options.widths[-1])
-        self.layers = _trunk([options.in_channels, *options.widths], bias=False)
+        self.layers = pooled_layers([options.in_channels, *options.widths], bias=False)
 
     def encode(self, clouds: Tensor) -> Tensor:
         features: Tensor = self.layers(clouds)
         return features
-
-
-class TNet(nn.Module):
-    """Reads every channel of a cloud, and multiplies its xyz by the 3 x 3 matrix it predicts."""
-
-    def __init__(self, in_channels: int) -> None:
-        super().__init__()
-        self.layers = _trunk([in_channels, 64, 128, 1024], bias=True)
-        self.dense = nn.Sequential(
-            LinearNorm(1024, 512, bias=True), LinearNorm(512, 256, bias=True)
-        )
-        self.matrix = nn.Linear(256, 9)
-
-    def forward(self, clouds: Tensor) -> Tensor:
-        summary = self.dense(self.layers(clouds))
-        # bfloat16 would round the coordinates to three digits.
-        with torch.autocast(clouds.device.type, enabled=False):
-            xyz = clouds[..., :3]
-            aligned = torch.baddbmm(xyz, xyz, self.matrix(summary).unflatten(1, (3, 3)))
-            return torch.cat([aligned, clouds[..., 3:]], dim=2)
 
 
 class AlignedPointNet(Encoder):
@@ -56,9 +67,11 @@ class AlignedPointNet(Encoder):
 
     def __init__(self, options: EncoderOptions) -> None:
         super().__init__(options, options.widths[-1])
-        self.tnet = TNet(options.in_channels)
-        self.layers = _trunk([options.in_channels, *options.widths], bias=True, last_slope=1.0)
+        self.tnet = TNet(
+            options.in_channels, 3, start_as_identity=False
+        )  # as in OcCo and PointSmile
+        self.layers = pooled_layers([options.in_channels, *options.widths], True, last_slope=1.0)
 
     def encode(self, clouds: Tensor) -> Tensor:
-        features: Tensor = self.layers(self.tnet(clouds))
+        features: Tensor = self.layers(transformed(clouds, self.tnet(clouds)))
         return features

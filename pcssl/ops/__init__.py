@@ -4,8 +4,11 @@ Shapes: B clouds, N points, C channels, k neighbours, D features. Tensors are ch
 """
 
 from pcssl.ops.backends import backend_name, check_indices, use_backend
+from pcssl.ops.dropout import Draw, dropout
+from pcssl.ops.edge_block import edge_block
 from pcssl.ops.edge_conv import edge_conv
 from pcssl.ops.knn import knn
+from pcssl.ops.linear import linear
 from pcssl.ops.linear_norm import linear_norm
 from pcssl.ops.memory import release_memory
 from pcssl.ops.moments import invariance, mixed_moments
@@ -14,12 +17,16 @@ from pcssl.ops.pooled_linear import pooled_linear
 from pcssl.ops.views import make_views
 
 __all__ = [
+    "Draw",
     "NormParameters",
     "backend_name",
     "check_indices",
+    "dropout",
+    "edge_block",
     "edge_conv",
     "invariance",
     "knn",
+    "linear",
     "linear_norm",
     "make_views",
     "mixed_moments",

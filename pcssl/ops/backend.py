@@ -20,6 +20,27 @@ class Context(NamedTuple):
     allocate: Callable[[int], Tensor] | None = None
 
 
+class EdgeGraph(NamedTuple):
+    """An edge's row is the activation of P_j + Q_i, less `centre`."""
+
+    pq: Tensor
+    neighbors: Tensor
+    affine: Tensor
+    slope: float
+    centre: Tensor
+
+
+class RowGradient(NamedTuple):
+    """The gradient at a row x is x mixing + offset, plus `direct` times the weights it has won."""
+
+    weight: Tensor
+    direct: Tensor
+    argmax: Tensor
+    mixing: Tensor
+    offset: Tensor
+    bfloat16: bool
+
+
 class Backend(ABC):
     """A compiled module's primitives, with allocation and dense products to suit its device."""
 
@@ -45,6 +66,29 @@ class Backend(ABC):
     @abstractmethod
     def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
         """The maxima over points of x @ w, and the first points that reach them."""
+
+    @abstractmethod
+    def edge_max(
+        self, graph: EdgeGraph, w: Tensor, bfloat16: bool, scatter: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """product_max over each point's rows. `scatter` is as in EdgeMax."""
+
+    @abstractmethod
+    def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
+        """The gated gradients summed at [P | Q]. The winners' rows are added to `at_weight`."""
+
+    def column_sums(self, rows: Tensor) -> Tensor:
+        sums = self.empty(2, rows.shape[-1], dtype=torch.float64)
+        self.launch("column_sums", rows.flatten(0, -2), sums)
+        return sums[0]
+
+    def row_gradient(
+        self, x: Tensor, groups: slice, terms: RowGradient, out: Tensor, at_weight: Tensor
+    ) -> None:
+        """Write the gradient at x (G, n, K), these `groups` of all, and add to the weight's."""
+        self.matmul(x.flatten(0, 1), terms.mixing, out.flatten(0, 1), bfloat16=terms.bfloat16)
+        winners = terms.weight, terms.direct[groups], terms.argmax[groups]
+        self.launch("winner_gradient", x, *winners, terms.offset, out, at_weight)
 
     def launch(self, primitive: str, *arguments: Any) -> None:
         getattr(self.module, primitive)(self.context(), *arguments)

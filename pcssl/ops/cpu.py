@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pcssl.errors import PcsslError, nearest_hint
-from pcssl.ops.backend import Backend, Context
+from pcssl.ops.backend import Backend, Context, EdgeGraph, RowGradient
 from pcssl.ops.memory import cpu_blocks
 
 
@@ -37,6 +37,20 @@ class CpuBackend(Backend):
         argmax = self.empty(*maxima.shape, dtype=torch.int32)
         self.launch("product_max", x, w, bfloat16, maxima, argmax)
         return maxima, argmax
+
+    def edge_max(
+        self, graph: EdgeGraph, w: Tensor, bfloat16: bool, scatter: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        maxima = self.empty(*graph.pq.shape[:2], w.shape[1])
+        argmax = self.empty(*maxima.shape, dtype=torch.int32)
+        self.launch("edge_max", graph, w, bfloat16, maxima, argmax, scatter)
+        return maxima, argmax
+
+    def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
+        won, out = self.empty(*at_weight.shape, dtype=torch.float64), self.empty(*graph.pq.shape)
+        self.launch("edge_max_gradient", graph, *terms, won, out)
+        at_weight += won
+        return out
 
 
 def _cpu_module(instruction_set: str) -> ModuleType:

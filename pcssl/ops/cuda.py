@@ -5,14 +5,15 @@ from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import product
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pcssl.errors import PcsslError
-from pcssl.ops.backend import Backend, Context
+from pcssl.ops.backend import Backend, Context, EdgeGraph, RowGradient
 
 REINSTALL = "run `pip install --force-reinstall --no-deps .` in pcssl's source folder"
 NOT_BUILT = (
@@ -20,6 +21,14 @@ NOT_BUILT = (
     "slower and need far more memory. To build the kernels, put the CUDA toolkit's nvcc on PATH "
     f"and {REINSTALL}."
 )
+
+
+class _EdgePiece(NamedTuple):
+    graph: EdgeGraph
+    first: int  # within a cloud
+    clouds: slice
+    points: slice  # among those of all clouds
+    rows: Tensor
 
 
 class CudaBackend(Backend):
@@ -64,6 +73,41 @@ class CudaBackend(Backend):
             maxima.append(pooled[0] + 0 * pooled[1])  # the mean carries any NaN
             argmax.append(points)
         return torch.cat(maxima), torch.cat(argmax)
+
+    def _edge_pieces(self, graph: EdgeGraph) -> Iterator[_EdgePiece]:
+        """Several clouds, or a range of one cloud's points."""
+        (clouds, points, k), channels = graph.neighbors.shape, len(graph.centre)
+        groups = self.pieces(clouds, 2 * points * k * channels) if clouds else []
+        for group, part in product(groups, self.pieces(points, 2 * k * channels)):
+            span = slice(group.start * points + part.start, (group.stop - 1) * points + part.stop)
+            own = graph._replace(pq=graph.pq[group], neighbors=graph.neighbors[group, part])
+            rows = self.empty(span.stop - span.start, k, channels)
+            self.launch("edge_rows", own, part.start, rows)
+            yield _EdgePiece(own, part.start, group, span, rows)
+
+    def edge_max(
+        self, graph: EdgeGraph, w: Tensor, bfloat16: bool, scatter: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        maxima = self.empty(*graph.pq.shape[:2], w.shape[1])
+        argmax = self.empty(*maxima.shape, dtype=torch.int32)
+        if scatter is not None:
+            scatter.zero_()
+        for piece in self._edge_pieces(graph):
+            found = self.product_max(piece.rows, w, bfloat16)
+            maxima.flatten(0, 1)[piece.points], argmax.flatten(0, 1)[piece.points] = found
+            if scatter is not None:
+                rows = piece.rows.flatten(0, 1)
+                scatter[:-1].add_(self.matmul(rows.T, rows, self.empty(len(w), len(w))))
+                scatter[-1].add_(self.column_sums(rows))
+        return maxima, argmax
+
+    def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
+        out = torch.zeros_like(graph.pq)
+        for piece in self._edge_pieces(graph):
+            at_rows = self.empty(*piece.rows.shape)
+            self.row_gradient(piece.rows, piece.points, terms, at_rows, at_weight)
+            self.launch("edge_rows_gradient", piece.graph, piece.first, at_rows, out[piece.clouds])
+        return out
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """EdgeConv with exact BatchNorm, and no tensor with a value per edge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -22,6 +22,16 @@ def edge_conv(
     An edge's feature [x_j - x_i, x_i] is mapped by weight (C, 2K), normalised over all B N k
     edges and activated. Returns the result (B, N, C) and the statistics (3, C).
     """
+    check_graph(x, neighbors)
+    check_layer(2 * x.shape[2], weight, norm)
+    x, neighbors = widened(x), neighbors.long()
+    if not is_native(x):
+        return reference(x, neighbors, weight, norm)
+    out, statistics = _call([x, neighbors], (weight, norm))
+    return out, statistics
+
+
+def check_graph(x: Tensor, neighbors: Tensor) -> None:
     require_shape("x", x, "B, N, C")
     require_shape("neighbors", neighbors, "B, N, k")
     if neighbors.shape[:2] != x.shape[:2] or neighbors.shape[2] > MOST_NEIGHBORS:
@@ -29,73 +39,97 @@ def edge_conv(
             f"neighbors must have shape ({x.shape[0]}, {x.shape[1]}, k) with k at most "
             f"{MOST_NEIGHBORS}, not {tuple(neighbors.shape)}"
         )
-    check_layer(2 * x.shape[2], weight, norm)
-    x, neighbors = widened(x), neighbors.long()
-    if is_native(x):
-        return _call([x, neighbors], weight, norm)
-    return reference(x, neighbors, weight, norm)
+
+
+def edge_features(x: Tensor, neighbors: Tensor) -> Tensor:
+    """[x_j - x_i, x_i] as (B, N, k, 2K): the tensor that the kernels avoid."""
+    gathered = x.gather(1, neighbors.flatten(1)[..., None].expand(-1, -1, x.shape[2]))
+    others = gathered.unflatten(1, neighbors.shape[1:])
+    own = x[:, :, None].expand_as(others)
+    return torch.cat([others - own, own], dim=-1)
 
 
 def reference(
     x: Tensor, neighbors: Tensor, weight: Tensor, norm: NormParameters
 ) -> tuple[Tensor, Tensor]:
-    gathered = x.gather(1, neighbors.flatten(1)[..., None].expand(-1, -1, x.shape[2]))
-    others = gathered.unflatten(1, neighbors.shape[1:])
-    own = x[:, :, None].expand_as(others)
-    edges, statistics = linear_norm_reference(torch.cat([others - own, own], dim=-1), weight, norm)
+    edges, statistics = linear_norm_reference(edge_features(x, neighbors), weight, norm)
     return edges.max(dim=2).values, statistics
 
 
-class _EdgeConv(FusedLayer):
-    """With weight = [W1 | W2], an edge's value is P_j + Q_i: P = x W1^T, Q = x (W2 - W1)^T."""
+class EdgeLayer(FusedLayer):
+    """A layer whose first stage is on edges.
 
-    name = "edge_conv"
+    With weight = [W1 | W2], an edge's value is P_j + Q_i: P = x W1^T and Q = x (W2 - W1)^T.
+    """
 
     def _point_weight(self) -> Tensor:
-        on_difference, on_own = self.weight.chunk(2, dim=1)
+        on_difference, on_own = self.stages[0].weight.chunk(2, dim=1)
         return torch.cat([on_difference, on_own - on_difference])
 
-    def forward(self) -> tuple[Tensor, list[Tensor]]:
-        (x, neighbors), norm, backend = self.inputs, self.normalization, self.backend
-        clouds, points, channels = *x.shape[:2], len(self.weight)
-        transposed, gamma = self._point_weight().T.contiguous(), norm.norm.gamma.contiguous()
-        pq = backend.empty(clouds, points, 2 * channels)
-        winners = backend.empty(clouds, points, channels)
-        slots = backend.empty(clouds, points, channels, dtype=torch.uint8)
-        pieces = backend.pieces(clouds, points * 2 * channels)
-        sums = norm.new_sums(len(pieces))
+    def cloud_pieces(self) -> list[slice]:
+        clouds, points, _ = self.inputs[0].shape
+        return self.backend.pieces(clouds, points * 2 * len(self.stages[0].weight))
+
+    def reduce_edges(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Observe the edges' statistics, and return [P | Q], the winners and their slots."""
+        (x, neighbors), stage, backend = self.inputs, self.stages[0], self.backend
+        shape = *x.shape[:2], len(stage.weight)
+        transposed, gamma = self._point_weight().T.contiguous(), stage.norm.gamma.contiguous()
+        pq = backend.empty(*shape[:2], 2 * shape[2])
+        winners, slots = backend.empty(*shape), backend.empty(*shape, dtype=torch.uint8)
+        pieces = self.cloud_pieces()
+        sums = stage.norm.new_sums(len(pieces))
         for piece, piece_sums in zip(pieces, sums, strict=True):
-            self.matmul(x[piece], transposed, pq[piece])
+            stage.matmul(x[piece], transposed, pq[piece])
             results = winners[piece], slots[piece], piece_sums
             backend.launch("edge_reduce", pq[piece], neighbors[piece], gamma, *results)
-        norm.observe_sums(neighbors.numel(), sums)
-        return norm.apply(winners), [pq, winners, slots]
+        stage.norm.observe_sums(neighbors.numel(), sums)
+        return pq, winners, slots
+
+    def back_from_points(
+        self, write_gradient: Callable[[slice, Tensor], None], needs_input: bool
+    ) -> list[Tensor]:
+        """Finish the backward pass. write_gradient(piece, out) gives the gradient at [P | Q]."""
+        x, stage, backend = self.inputs[0], self.stages[0], self.backend
+        point_weight, pieces = self._point_weight(), self.cloud_pieces()
+        x_gradients = [backend.empty(*x.shape)] if needs_input else []
+        transposed = backend.empty(*point_weight.T.shape)
+        scratch = backend.empty(pieces[0].stop, x.shape[1], len(point_weight))
+        for piece in pieces:
+            at_pq = scratch[: piece.stop - piece.start]
+            write_gradient(piece, at_pq)
+            stage.add_weight_gradient(x[piece], at_pq, transposed, piece.start == 0)
+            if needs_input:
+                stage.matmul(at_pq, point_weight, x_gradients[0][piece])
+        of_p, of_q = transposed.T.chunk(2)
+        stage.weight_gradient = torch.cat([of_p - of_q, of_q], dim=1)
+        return x_gradients
+
+
+class _EdgeConv(EdgeLayer):
+    name = "edge_conv"
+
+    def forward(self) -> tuple[Tensor, list[Tensor]]:
+        pq, winners, slots = self.reduce_edges()
+        return self.stages[0].norm.apply(winners), [pq, winners, slots]
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
-    ) -> tuple[list[Tensor], Tensor]:
-        (x, neighbors), norm, backend = self.inputs, self.normalization, self.backend
-        pq, winners, slots = saved
+    ) -> list[Tensor]:
+        (pq, winners, slots), neighbors, norm = saved, self.inputs[1], self.stages[0].norm
         corrections = norm.corrections(norm.gradient_sums(winners, gradient))
-        point_weight = self._point_weight()
-        x_gradients = [backend.empty(*x.shape)] if needs_input else []
-        transposed = backend.empty(*point_weight.T.shape)
-        pieces = backend.pieces(len(x), pq.shape[1] * pq.shape[2])
-        scratch = backend.empty(*pq[pieces[0]].shape)
-        for piece in pieces:
-            at_pq = scratch[: piece.stop - piece.start]
+
+        def write_gradient(piece: slice, out: Tensor) -> None:
             given = (tensor[piece] for tensor in (pq, neighbors, winners, slots, gradient))
-            backend.launch("edge_gradient", *given, *norm.activation, corrections, at_pq)
-            self.add_weight_gradient(x[piece], at_pq, transposed, piece.start == 0)
-            if needs_input:
-                self.matmul(at_pq, point_weight, x_gradients[0][piece])
-        of_p, of_q = transposed.T.chunk(2)
-        return x_gradients, torch.cat([of_p - of_q, of_q], dim=1)
+            self.backend.launch("edge_gradient", *given, *norm.activation, corrections, out)
+
+        return self.back_from_points(write_gradient, needs_input)
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weight: Tensor, training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
+        (weight,) = weights
         shape = *inputs[0].shape[:2], weight.shape[0]
         pq = weight.new_empty(*shape[:2], 2 * shape[2])
         slots = weight.new_empty(shape, dtype=torch.uint8)

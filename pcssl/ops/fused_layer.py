@@ -1,7 +1,8 @@
-"""Turns a linear map with BatchNorm and activation into a differentiable operator."""
+"""Turns linear maps with BatchNorm and activation into a differentiable operator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -15,36 +16,15 @@ from pcssl.ops.norm import Normalization, NormParameters
 _FEWEST_ROUNDED_CHANNELS = 32
 
 
-class FusedLayer(ABC):
-    """One forward or backward pass, composed from a back end's primitives."""
+class Stage:
+    """One linear map of a fused layer, with its BatchNorm, during one pass."""
 
-    name: ClassVar[str]
+    weight_gradient: Tensor
 
-    def __init__(
-        self, inputs: Sequence[Tensor], weight: Tensor, norm: NormParameters, bfloat16: bool
-    ) -> None:
-        self.inputs = [tensor.contiguous() for tensor in inputs]
-        self.weight = weight.contiguous()
-        self.backend = backend_of(weight)
-        self.normalization = Normalization(self.backend, norm)
+    def __init__(self, weight: Tensor, norm: NormParameters, bfloat16: bool) -> None:
+        self.weight, self.backend = weight.contiguous(), backend_of(weight)
+        self.norm = Normalization(self.backend, norm)
         self.bfloat16 = bfloat16 and weight.shape[1] >= _FEWEST_ROUNDED_CHANNELS
-
-    @abstractmethod
-    def forward(self) -> tuple[Tensor, list[Tensor]]:
-        """The output, and what backward needs beside the inputs."""
-
-    @abstractmethod
-    def backward(
-        self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
-    ) -> tuple[list[Tensor], Tensor]:
-        """The gradients of the floating-point inputs, if needed, and of the weight."""
-
-    @staticmethod
-    @abstractmethod
-    def fake(
-        inputs: Sequence[Tensor], weight: Tensor, training: bool
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Empty tensors like those of forward."""
 
     def matmul(self, a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
         """a @ b into `out`, over all leading axes of a."""
@@ -58,6 +38,33 @@ class FusedLayer(ABC):
         self.matmul(x.flatten(0, -2).T, y_gradient.flatten(0, -2), out, add=not first)
 
 
+class FusedLayer(ABC):
+    """One forward or backward pass, composed from a back end's primitives."""
+
+    name: ClassVar[str]
+
+    def __init__(self, inputs: Sequence[Tensor], stages: Sequence[Stage]) -> None:
+        self.inputs, self.stages = [tensor.contiguous() for tensor in inputs], stages
+        self.backend = stages[0].backend
+
+    @abstractmethod
+    def forward(self) -> tuple[Tensor, list[Tensor]]:
+        """The output, and what backward needs beside the inputs."""
+
+    @abstractmethod
+    def backward(
+        self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
+    ) -> list[Tensor]:
+        """The gradients of the floating-point inputs, if needed. Each stage keeps its own."""
+
+    @staticmethod
+    @abstractmethod
+    def fake(
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Empty tensors like those of forward."""
+
+
 def check_layer(in_features: int, weight: Tensor, norm: NormParameters) -> None:
     if weight.ndim != 2 or weight.shape[1] != in_features:
         raise ValueError(
@@ -69,93 +76,106 @@ def check_layer(in_features: int, weight: Tensor, norm: NormParameters) -> None:
         raise ValueError(f"slope must not be negative, or the largest value may lose: {norm.slope}")
 
 
-def register(
-    layer: type[FusedLayer],
-) -> Callable[[Sequence[Tensor], Tensor, NormParameters], tuple[Tensor, Tensor]]:
-    """Define torch.ops.pcssl.<name> and <name>_backward, and return a function that calls them."""
+def _stages(
+    parameters: list[Tensor], frozen: list[Tensor], eps: float, slope: float, bfloat16: bool
+) -> list[Stage]:
+    stages = zip(parameters[::3], parameters[1::3], parameters[2::3], strict=True)
+    return [
+        Stage(
+            weight, NormParameters(gamma, beta, frozen[i] if frozen else None, eps, slope), bfloat16
+        )
+        for i, (weight, gamma, beta) in enumerate(stages)
+    ]
+
+
+def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
+    """Define torch.ops.pcssl.<name> and <name>_backward.
+
+    Their `parameters` are each stage's weight, gamma and beta, and `frozen` is empty in training.
+    The function returned takes the inputs, then each stage's (weight, NormParameters), and gives
+    the output, then each stage's statistics.
+    """
 
     def forward(
         inputs: list[Tensor],
-        weight: Tensor,
-        gamma: Tensor,
-        beta: Tensor,
-        frozen: Tensor | None,
+        parameters: list[Tensor],
+        frozen: list[Tensor],
         eps: float,
         slope: float,
         bfloat16: bool,
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        run = layer(inputs, weight, NormParameters(gamma, beta, frozen, eps, slope), bfloat16)
-        out, saved = run.forward()
-        return out, run.normalization.statistics, saved
+    ) -> tuple[Tensor, list[Tensor]]:
+        stages = _stages(parameters, frozen, eps, slope, bfloat16)
+        out, saved = layer(inputs, stages).forward()
+        return out, [stage.norm.statistics for stage in stages] + saved
 
     def fake_forward(
-        inputs: list[Tensor], weight: Tensor, gamma: Tensor, beta: Tensor, frozen: Any, *_: Any
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        out, saved = layer.fake(inputs, weight, frozen is None)
-        return out, weight.new_empty(3, weight.shape[0], dtype=torch.float64), saved
+        inputs: list[Tensor], parameters: list[Tensor], frozen: list[Tensor], *_: Any
+    ) -> tuple[Tensor, list[Tensor]]:
+        out, saved = layer.fake(inputs, parameters[::3], not frozen)
+        return out, [
+            w.new_empty(3, w.shape[0], dtype=torch.float64) for w in parameters[::3]
+        ] + saved
 
     def backward(
         inputs: list[Tensor],
-        weight: Tensor,
-        gamma: Tensor,
-        beta: Tensor,
-        frozen: Tensor | None,
+        parameters: list[Tensor],
+        frozen: list[Tensor],
         eps: float,
         slope: float,
         bfloat16: bool,
-        statistics: Tensor,
         saved: list[Tensor],
         gradient: Tensor,
         needs_input: bool,
-    ) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
-        run = layer(inputs, weight, NormParameters(gamma, beta, frozen, eps, slope), bfloat16)
-        norm = run.normalization
-        norm.statistics = statistics
-        input_gradients, weight_gradient = run.backward(gradient.contiguous(), saved, needs_input)
-        return (
-            input_gradients,
-            weight_gradient.contiguous(),
-            norm.gamma_gradient,
-            norm.beta_gradient,
-        )
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        stages = _stages(parameters, frozen, eps, slope, bfloat16)
+        for stage, statistics in zip(stages, saved, strict=False):
+            stage.norm.statistics = statistics
+        run = layer(inputs, stages)
+        at_inputs = run.backward(gradient.contiguous(), saved[len(stages) :], needs_input)
+        at_stages = [
+            (s.weight_gradient, s.norm.gamma_gradient, s.norm.beta_gradient) for s in stages
+        ]
+        return at_inputs, [tensor.contiguous() for stage in at_stages for tensor in stage]
 
-    def fake_backward(inputs: list[Tensor], *rest: Any) -> tuple[Any, ...]:
+    def fake_backward(
+        inputs: list[Tensor], parameters: list[Tensor], *rest: Any
+    ) -> tuple[Any, ...]:
         needed = [x.new_empty(x.shape) for x in inputs if rest[-1] and x.is_floating_point()]
-        return needed, *(parameter.new_empty(parameter.shape) for parameter in rest[:3])
+        return needed, [parameter.new_empty(parameter.shape) for parameter in parameters]
 
     backward_operator = define(f"{layer.name}_backward", backward, fake_backward)
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        tensors, (_, statistics, saved) = inputs[0], output
-        ctx.count, ctx.options = len(tensors), inputs[5:]
-        ctx.save_for_backward(*inputs[1:5], statistics, *tensors, *saved)
-        ctx.mark_non_differentiable(statistics, *saved)
+        lists = *inputs[:3], output[1]
+        ctx.lengths, ctx.options = [len(tensors) for tensors in lists], inputs[3:]
+        ctx.save_for_backward(*(tensor for tensors in lists for tensor in tensors))
+        ctx.mark_non_differentiable(*output[1])
         ctx.set_materialize_grads(False)
 
-    def differentiate(ctx: Any, gradient: Tensor, *_: Any) -> tuple[Any, ...]:
-        tensors = ctx.saved_tensors
-        inputs, saved = list(tensors[5 : 5 + ctx.count]), list(tensors[5 + ctx.count :])
-        needs_input = any(ctx.needs_input_grad[0])
-        input_gradients, *parameter_gradients = backward_operator(
-            inputs, *tensors[:4], *ctx.options, tensors[4], saved, gradient, needs_input
+    def differentiate(ctx: Any, gradient: Tensor, _: Any) -> tuple[Any, ...]:
+        tensors = iter(ctx.saved_tensors)
+        inputs, parameters, frozen, saved = (list(islice(tensors, n)) for n in ctx.lengths)
+        at_inputs, at_parameters = backward_operator(
+            inputs, parameters, frozen, *ctx.options, saved, gradient, any(ctx.needs_input_grad[0])
         )
-        padded = [*input_gradients, *[None] * (ctx.count - len(input_gradients))]
-        return padded, *parameter_gradients, None, None, None, None
+        padded = [*at_inputs, *[None] * (len(inputs) - len(at_inputs))]
+        return padded, at_parameters, [None] * len(frozen), None, None, None
 
     operator = define(
         layer.name, forward, fake_forward, backward=differentiate, setup_context=setup_context
     )
 
     def call(
-        inputs: Sequence[Tensor], weight: Tensor, norm: NormParameters
-    ) -> tuple[Tensor, Tensor]:
-        device_type = weight.device.type
+        inputs: Sequence[Tensor], *stages: tuple[Tensor, NormParameters]
+    ) -> tuple[Tensor, ...]:
+        device_type, last = inputs[0].device.type, stages[-1][1]
         bfloat16 = (
             torch.is_autocast_enabled(device_type)
             and torch.get_autocast_dtype(device_type) == torch.bfloat16
         )
-        parameters = weight.float(), norm.gamma.float(), norm.beta.float()
-        out, statistics, _ = operator(list(inputs), *parameters, *norm[2:], bfloat16)
-        return out, statistics
+        parameters = [t.float() for weight, norm in stages for t in (weight, norm.gamma, norm.beta)]
+        frozen = [norm.frozen for _, norm in stages if norm.frozen is not None]
+        out, saved = operator(list(inputs), parameters, frozen, last.eps, last.slope, bfloat16)
+        return out, *saved[: len(stages)]
 
     return call

@@ -20,7 +20,7 @@ def linear_norm(x: Tensor, weight: Tensor, norm: NormParameters) -> tuple[Tensor
     x = widened(x)
     if not is_native(x):
         return reference(x, weight, norm)
-    out, statistics = _call([x.reshape(-1, x.shape[-1])], weight, norm)
+    out, statistics = _call([x.reshape(-1, x.shape[-1])], (weight, norm))
     return out.view(*x.shape[:-1], weight.shape[0]), statistics
 
 
@@ -32,12 +32,13 @@ class _LinearNorm(FusedLayer):
     name = "linear_norm"
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
-        (x,), norm = self.inputs, self.normalization
-        y = self.backend.empty(len(x), len(self.weight))
-        pieces = self.backend.pieces(len(x), sum(self.weight.shape))
+        (x,), (stage,) = self.inputs, self.stages
+        norm = stage.norm
+        y = self.backend.empty(len(x), len(stage.weight))
+        pieces = self.backend.pieces(len(x), sum(stage.weight.shape))
         sums = norm.new_sums(len(pieces))
         for piece, piece_sums in zip(pieces, sums, strict=True):
-            self.matmul(x[piece], self.weight.T, y[piece])
+            stage.matmul(x[piece], stage.weight.T, y[piece])
             if norm.training:
                 self.backend.launch("column_sums", y[piece], piece_sums)
         norm.observe_sums(len(x), sums)
@@ -45,25 +46,28 @@ class _LinearNorm(FusedLayer):
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
-    ) -> tuple[list[Tensor], Tensor]:
-        (x,), (y,), norm = self.inputs, saved, self.normalization
+    ) -> list[Tensor]:
+        (x,), (y,), (stage,) = self.inputs, saved, self.stages
+        norm = stage.norm
         corrections = norm.corrections(norm.gradient_sums(y, gradient))
         x_gradients = [self.backend.empty(*x.shape)] if needs_input else []
-        transposed = self.backend.empty(*self.weight.T.shape)
-        pieces = self.backend.pieces(len(x), 2 * sum(self.weight.shape))
+        transposed = self.backend.empty(*stage.weight.T.shape)
+        pieces = self.backend.pieces(len(x), 2 * sum(stage.weight.shape))
         scratch = self.backend.empty(*y[pieces[0]].shape)
         for piece in pieces:
             at_y = scratch[: piece.stop - piece.start]
             norm.input_gradient(y[piece], gradient[piece], corrections, at_y)
-            self.add_weight_gradient(x[piece], at_y, transposed, piece.start == 0)
+            stage.add_weight_gradient(x[piece], at_y, transposed, piece.start == 0)
             if needs_input:
-                self.matmul(at_y, self.weight, x_gradients[0][piece])
-        return x_gradients, transposed.T
+                stage.matmul(at_y, stage.weight, x_gradients[0][piece])
+        stage.weight_gradient = transposed.T
+        return x_gradients
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weight: Tensor, training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
+        (weight,) = weights
         shape = inputs[0].shape[0], weight.shape[0]
         return weight.new_empty(shape), [weight.new_empty(shape)]
 

@@ -59,14 +59,15 @@ class Normalization:
     beta_gradient: Tensor
 
     def __init__(self, backend: Backend, norm: NormParameters) -> None:
-        self.backend, self.norm = backend, norm
+        self.backend = backend
+        self.gamma, self.beta, _, self.eps, self.slope = norm
         self.training = norm.frozen is None
         if norm.frozen is not None:
             self.statistics = _frozen_statistics(norm.frozen).double()
 
     def new_sums(self, pieces: int) -> Tensor:
         """Room for each piece's two sums per channel."""
-        return self.backend.empty(pieces, 2, len(self.norm.gamma), dtype=torch.float64)
+        return self.backend.empty(pieces, 2, len(self.gamma), dtype=torch.float64)
 
     def observe(self, rows: int, mean: Tensor, deviations: Tensor) -> None:
         """Take this process's mean and sum of squared deviations."""
@@ -81,18 +82,18 @@ class Normalization:
 
     @cached_property
     def _inverse_deviation(self) -> Tensor:
-        return (self.statistics[2] + self.norm.eps).rsqrt()
+        return (self.statistics[2] + self.eps).rsqrt()
 
     @cached_property
     def affine(self) -> Tensor:
         """Mean, scale and shift: y becomes (y - mean) * scale + shift."""
-        scale = self.norm.gamma * self._inverse_deviation
-        return torch.stack([self.statistics[1].float(), scale.float(), self.norm.beta])
+        scale = self.gamma * self._inverse_deviation
+        return torch.stack([self.statistics[1].float(), scale.float(), self.beta])
 
     @property
     def activation(self) -> tuple[Tensor, float]:
         """As the native primitives take it."""
-        return self.affine, self.norm.slope
+        return self.affine, self.slope
 
     def apply(self, y: Tensor) -> Tensor:
         out = self.backend.empty(*y.shape)
@@ -116,7 +117,7 @@ class Normalization:
         self.beta_gradient, self.gamma_gradient = sums[0].float(), (sums[1] * inverse).float()
         if not self.training:
             return torch.zeros_like(sums, dtype=torch.float32)
-        terms = distributed.all_sum(sums) * (self.norm.gamma * inverse / self.statistics[0])
+        terms = distributed.all_sum(sums) * (self.gamma * inverse / self.statistics[0])
         terms[1] *= inverse.square()
         return terms.float()
 

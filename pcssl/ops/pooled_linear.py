@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from pcssl.ops.backends import is_native
-from pcssl.ops.fused_layer import FusedLayer, check_layer, register
+from pcssl.ops.fused_layer import FusedLayer, Stage, check_layer, register
 from pcssl.ops.library import require_shape, widened
+from pcssl.ops.linear_max import directed_weight, fake_maximum, observe, row_gradient
 from pcssl.ops.linear_norm import reference as linear_norm_reference
 from pcssl.ops.norm import NormParameters
 
@@ -33,9 +34,9 @@ def pooled_linear(
         raise ValueError(f"pooling must be 'max' or 'max-mean', not {pooling!r}")
     if not is_native(parts[0]):
         return reference(_joined(parts), weight, norm, pooling)
-    if pooling == "max":
-        return _call_max([_joined(parts)], weight, norm)
-    return _call_max_mean(parts, weight, norm)
+    call, inputs = (_call_max, [_joined(parts)]) if pooling == "max" else (_call_max_mean, parts)
+    out, statistics = call(inputs, (weight, norm))
+    return out, statistics
 
 
 def reference(
@@ -52,79 +53,48 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 
 
 class _PooledMax(FusedLayer):
-    """y = x W^T is never stored: its statistics and their gradients come from x's covariance."""
-
     name = "pooled_linear_max"
 
-    def _spread(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean m of the rows, and W S with S their scatter matrix round m."""
-        backend, depth = self.backend, rows.shape[1]
-        sums = backend.empty(2, depth, dtype=torch.float64)
-        backend.launch("column_sums", rows, sums)
-        mean = (sums[0] / max(1, len(rows))).float()
-        pieces = backend.pieces(len(rows), 2 * depth)
-        scratch, scatter = backend.empty(*rows[pieces[0]].shape), backend.empty(depth, depth)
-        for piece in pieces:
-            centred = torch.sub(rows[piece], mean, out=scratch[: piece.stop - piece.start])
-            backend.matmul(centred.T, centred, scatter, add=piece.start > 0)
-        return mean, backend.matmul(self.weight, scatter, backend.empty(*self.weight.shape))
-
-    def _mapped(self, mean: Tensor) -> Tensor:
-        return (self.weight * mean).sum(1, dtype=torch.float64)
+    def _pieces(self) -> list[slice]:
+        clouds, points, depth = self.inputs[0].shape
+        return self.backend.pieces(clouds, 2 * points * depth)
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
-        (x,), norm = self.inputs, self.normalization
-        direction = torch.where(norm.norm.gamma < 0, -1.0, 1.0)
-        maxima, argmax = self.backend.product_max(x, self.weight.T * direction, self.bfloat16)
-        saved = [maxima.mul_(direction), argmax]
-        if norm.training:
-            rows = x.flatten(0, 1)
-            mean, spread = self._spread(rows)
-            deviations = (spread * self.weight).sum(1, dtype=torch.float64)
-            norm.observe(len(rows), self._mapped(mean), deviations)
-            saved += [mean, spread]
-        return norm.apply(maxima), saved
+        (x,), (stage,) = self.inputs, self.stages
+        backend, (direction, directed), spread = self.backend, directed_weight(stage), []
+        winners, argmax = backend.product_max(x, directed, stage.bfloat16)
+        if stage.norm.training:
+            rows, pieces = x.shape[0] * x.shape[1], self._pieces()
+            mean = (backend.column_sums(x) / max(1, rows)).float()
+            scratch, scatter = (
+                backend.empty(*x[pieces[0]].shape),
+                backend.empty(len(mean), len(mean)),
+            )
+            for piece in pieces:
+                centred = torch.sub(x[piece], mean, out=scratch[: len(x[piece])]).flatten(0, 1)
+                backend.matmul(centred.T, centred, scatter, add=piece.start > 0)
+            spread = observe(stage, rows, mean, scatter)
+        return stage.norm.apply(winners.mul_(direction)), [winners, argmax, *spread]
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
-    ) -> tuple[list[Tensor], Tensor]:
-        (x,), norm, backend, weight = self.inputs, self.normalization, self.backend, self.weight
-        winners, argmax = saved[:2]
-        corrections = norm.corrections(norm.gradient_sums(winners, gradient))
-        constant, per_deviation = corrections
-        direct = backend.empty(*winners.shape)
-        norm.input_gradient(winners, gradient, torch.zeros_like(corrections), direct)
-
-        # The corrections reach every point as an affine map of x: x mixing + offset.
-        x_gradient, depth = backend.empty(*x.shape), x.shape[2]
-        if norm.training and needs_input:
-            scaled = weight * -per_deviation[:, None]
-            self.matmul(
-                x, backend.matmul(weight.T, scaled, backend.empty(depth, depth)), x_gradient
-            )
-        else:
-            x_gradient.zero_()
-        offset = ((per_deviation * norm.affine[0] - constant)[:, None] * weight).sum(0)
-        weight_gradient = backend.empty(*weight.shape)
-        backend.launch(
-            "winner_gradient", x, weight, direct, argmax, offset, x_gradient, weight_gradient
+    ) -> list[Tensor]:
+        (x,), (stage,) = self.inputs, self.stages
+        terms = row_gradient(
+            stage, gradient, saved, x.shape[0] * x.shape[1], x.new_zeros(x.shape[2])
         )
-        if norm.training:
-            mean, spread = saved[2:]
-            # This process's mean differs from the batch's when the batch is sharded.
-            at_mean = constant + per_deviation * (self._mapped(mean) - norm.statistics[1]).float()
-            weight_gradient.addr_(at_mean, mean, alpha=-x.shape[0] * x.shape[1])
-            weight_gradient.addcmul_(per_deviation[:, None], spread, value=-1)
-        return [x_gradient] if needs_input else [], weight_gradient
+        x_gradient = self.backend.empty(*x.shape)
+        for piece in self._pieces():
+            self.backend.row_gradient(
+                x[piece], piece, terms, x_gradient[piece], stage.weight_gradient
+            )
+        return [x_gradient] if needs_input else []
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weight: Tensor, training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        shape = inputs[0].shape[0], weight.shape[0]
-        saved = [weight.new_empty(shape), weight.new_empty(shape, dtype=torch.int32)]
-        spread = [weight.new_empty(weight.shape[1]), weight.new_empty(weight.shape)]
-        return weight.new_empty(shape), saved + spread if training else saved
+        return fake_maximum(inputs[0].shape[:1], weights[0], training)
 
 
 class _PooledMaxMean(FusedLayer):
@@ -132,42 +102,46 @@ class _PooledMaxMean(FusedLayer):
 
     name = "pooled_linear_max_mean"
 
+    @property
+    def stage(self) -> Stage:
+        return self.stages[0]
+
     def _pieces(self) -> tuple[list[slice], Tensor]:
         """The pieces of the batch, and room for one piece's joined input."""
         clouds, points, _ = self.inputs[0].shape
-        pieces = self.backend.pieces(clouds, points * len(self.weight))
-        return pieces, self.backend.empty(pieces[0].stop, points, self.weight.shape[1])
+        pieces = self.backend.pieces(clouds, points * len(self.stage.weight))
+        return pieces, self.backend.empty(pieces[0].stop, points, self.stage.weight.shape[1])
 
     def _join(self, piece: slice, scratch: Tensor) -> Tensor:
         parts = [part[piece] for part in self.inputs]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 2, out=scratch[: len(parts[0])])
 
     def _pool(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        return self.backend.pool(y, *self.normalization.activation)
+        return self.backend.pool(y, *self.stage.norm.activation)
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
-        norm, backend = self.normalization, self.backend
+        norm, backend = self.stage.norm, self.backend
         clouds, points, _ = self.inputs[0].shape
-        (pieces, joined), transposed = self._pieces(), self.weight.T.contiguous()
-        y = backend.empty(clouds if norm.training else len(joined), points, len(self.weight))
+        (pieces, joined), transposed = self._pieces(), self.stage.weight.T.contiguous()
+        y = backend.empty(clouds if norm.training else len(joined), points, len(self.stage.weight))
         if norm.training:
             sums = norm.new_sums(len(pieces))
             for piece, piece_sums in zip(pieces, sums, strict=True):
-                self.matmul(self._join(piece, joined), transposed, y[piece])
+                self.stage.matmul(self._join(piece, joined), transposed, y[piece])
                 backend.launch("column_sums", y[piece].flatten(0, 1), piece_sums)
             norm.observe_sums(clouds * points, sums)
             saved = [*self._pool(y), y]
         else:
             inputs = (self._join(piece, joined) for piece in pieces)
-            found = [self._pool(self.matmul(x, transposed, y[: len(x)])) for x in inputs]
+            found = [self._pool(self.stage.matmul(x, transposed, y[: len(x)])) for x in inputs]
             saved = [torch.cat([p for p, _ in found], 1), torch.cat([a for _, a in found])]
         winners, means = saved[0][:2]
         return torch.cat([norm.apply(winners), means], dim=1), saved
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
-    ) -> tuple[list[Tensor], Tensor]:
-        norm, backend, weight = self.normalization, self.backend, self.weight
+    ) -> list[Tensor]:
+        norm, backend, weight = self.stage.norm, self.backend, self.stage.weight
         pooled, argmax = saved[:2]
         at_maxima, at_means = gradient.chunk(2, dim=1)
         sums = norm.gradient_sums(pooled[0], at_maxima.contiguous())
@@ -180,21 +154,23 @@ class _PooledMaxMean(FusedLayer):
         for piece in pieces:
             x = self._join(piece, joined)
             at_y = scratch[: len(x)]
-            y = saved[2][piece] if norm.training else self.matmul(x, weight.T, at_y)
+            y = saved[2][piece] if norm.training else self.stage.matmul(x, weight.T, at_y)
             given = y, gradient[piece], argmax[piece]
             backend.launch("pool_gradient", *given, *norm.activation, corrections, at_y)
-            self.add_weight_gradient(x, at_y, transposed, piece.start == 0)
+            self.stage.add_weight_gradient(x, at_y, transposed, piece.start == 0)
             if needs_input:
-                at_x = self.matmul(at_y, weight, joined[: len(x)])
+                at_x = self.stage.matmul(at_y, weight, joined[: len(x)])
                 parts = at_x.split([part.shape[2] for part in x_gradients], dim=2)
                 for whole, part in zip(x_gradients, parts, strict=True):
                     whole[piece] = part
-        return x_gradients, transposed.T
+        self.stage.weight_gradient = transposed.T
+        return x_gradients
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weight: Tensor, training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
     ) -> tuple[Tensor, list[Tensor]]:
+        (weight,) = weights
         clouds, points, channels = *inputs[0].shape[:2], weight.shape[0]
         pooled = weight.new_empty(4, clouds, channels)
         saved = [pooled, weight.new_empty(clouds, channels, dtype=torch.int32)]

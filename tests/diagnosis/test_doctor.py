@@ -58,9 +58,9 @@ def test_the_cuda_sources_pass():
     ("primitive", "operator"),
     [
         ("knn", "knn"),
-        ("edge_gradient", "edge_conv"),
+        ("edge_max_gradient", "edge_block"),
         ("pool_gradient", "pooled_linear_max_mean"),
-        ("winner_gradient", "pooled_linear_max"),
+        ("invariance", "invariance"),
         ("mixed_moments_gradient", "mixed_moments"),
         ("views", "views"),
     ],

@@ -5,6 +5,7 @@ const char* const pcssl::Call::kDeviceType = "cpu";
 
 PYBIND11_MODULE(_pcssl_emulated, module) {
   pcssl::bind_operators(module);
+  pcssl::bind_cuda(module);
   module.def("set_order", [](unsigned order) { emulator::order = order; });
   // For the emulator's own test: the threads from `first_absent` on skip a barrier.
   module.def("skip_a_barrier", [](unsigned first_absent) {

@@ -1,14 +1,18 @@
 import pytest
 import torch
 
-from bench import textbook
+from bench import textbook_tasks
 from pcssl import encoders
-from pcssl.encoders.layers import Norm
 from pcssl.errors import PcsslError
+from tests.encoders.twins import assert_same_in_training_then_frozen, make_twins, results
+from tests.fixtures.runs import narrow
 from tests.ops.cases import assert_near, normal
 
 NETWORKS = [
-    *((name, {}) for name in encoders.ENCODERS.names),
+    *(
+        (name, {"k": 4} if name.endswith("seg") and "dgcnn" in name else {})
+        for name in encoders.ENCODERS.names
+    ),
     ("dgcnn", {"k": 5, "widths": [10, 21, 33], "in_channels": 6, "pooling": "max"}),
     ("pointnet", {"widths": [7, 19], "in_channels": 2}),
     ("pointnet-tnet", {"widths": [9, 12, 30], "in_channels": 5}),
@@ -17,37 +21,17 @@ every_encoder = pytest.mark.parametrize("name", encoders.ENCODERS.names)
 
 
 def with_textbook_twin(name, options):
-    """Both list their tensors in the same order."""
     torch.manual_seed(0)
-    encoder, twin = encoders.create(name, **options), textbook.ENCODERS[name](**options).double()
-    with torch.no_grad():
-        for norm in (module for module in encoder.modules() if isinstance(module, Norm)):
-            norm.weight.normal_(), norm.bias.normal_()
-        for ours, theirs in zip(encoder.parameters(), twin.parameters(), strict=True):
-            theirs.copy_(ours.view_as(theirs))
-    return encoder, twin
-
-
-def results(network, x):
-    x = x.to(next(network.parameters()), copy=True).requires_grad_()
-    out = network(x)
-    loss = (out * normal(*out.shape, seed=1).to(out)).sum()
-    at_x, *at_parameters = torch.autograd.grad(loss, [x, *network.parameters()])
-    buffers = [buffer.clone() for buffer in network.buffers()]
-    return out, at_x, torch.cat([gradient.flatten() for gradient in at_parameters]), *buffers
+    return make_twins(encoders.create(name, **options), textbook_tasks.ENCODERS[name](**options))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 5e-4)])
 @pytest.mark.parametrize(("name", "options"), NETWORKS)
 def test_matches_the_textbook_in_training_then_frozen(name, options, dtype, tolerance):
     encoder, twin = with_textbook_twin(name, options)
-    encoder.to(dtype)
-    x = normal(6, 24, options.get("in_channels", 3))
-    for training in (True, False):
-        found, expected = results(encoder.train(training), x), results(twin.train(training), x)
-        for number, pair in enumerate(zip(found, expected, strict=True)):
-            assert_near(pair[0], pair[1].double(), tolerance, f"result {number}")
-    assert found[0].shape == (6, encoder.out_features)
+    shape = 6, 24, encoder.in_channels
+    assert_same_in_training_then_frozen(encoder.to(dtype), twin, tolerance, shape)
+    assert encoder(normal(*shape)).shape == (6, encoder.out_features)
 
 
 @pytest.mark.parametrize(
@@ -62,14 +46,14 @@ def test_has_the_published_size(name, features, parameters):
 
 @every_encoder
 def test_frozen_features_depend_on_neither_point_order_nor_batch(name):
-    encoder, x = encoders.create(name).eval(), normal(3, 40, 3)
+    encoder, x = encoders.create(name).eval(), normal(3, 50, 3)
     with torch.inference_mode():
         assert_near(encoder(x[1:2].flip(1)), encoder(x)[1:2], 1e-5)
 
 
 @every_encoder
 def test_options_rebuild_the_encoder(name):
-    encoder = encoders.create(name, widths=(8, 16), in_channels=4)
+    encoder = encoders.create(name, **narrow(name), in_channels=4)
     rebuilt = encoders.create(name, **encoder.options)
     rebuilt.load_state_dict(encoder.state_dict())
     x = normal(2, 30, 4)
@@ -78,7 +62,8 @@ def test_options_rebuild_the_encoder(name):
 
 @every_encoder
 def test_compiles_as_one_graph(name):
-    encoder, x = encoders.create(name, widths=(8, 16)), normal(4, 30, 3)
+    encoder, x = encoders.create(name, **narrow(name)), normal(4, 30, 3)
+    torch.compiler.reset()
     compiled = torch.compile(encoder, fullgraph=True, backend="aot_eager")
     for found, expected in zip(results(compiled, x)[:3], results(encoder, x)[:3], strict=True):
         assert_near(found, expected, 1e-4)

@@ -4,12 +4,13 @@ import torch
 import torch.distributed as dist
 
 from pcssl import distributed, encoders, ops
+from tests.fixtures.runs import narrow
 from tests.ops.cases import assert_near, normal
 
 
 def one_step(name, dtype, shard):
     torch.manual_seed(0)
-    encoder = encoders.create(name, widths=(8, 12, 16)).to(dtype)
+    encoder = encoders.create(name, **narrow(name)).to(dtype)
     clouds = normal(7, 24, 3) + torch.arange(7)[:, None, None] / 4
     ops.mixed_moments(distributed.gather_rows(encoder(clouds[shard]))).sum().backward()
     gradients = torch.cat([parameter.grad.flatten() for parameter in encoder.parameters()])

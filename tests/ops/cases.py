@@ -13,9 +13,14 @@ def with_repeats(x, share, seed=0):
     return torch.where(chosen, x[:, :1], x)
 
 
+def relative_error(found, expected):
+    """The largest error, relative to the largest expected value. It is infinite for any NaN."""
+    assert found.shape == expected.shape
+    found, expected = found.detach().cpu().double(), expected.detach().cpu().double()
+    error = (found - expected).abs().max() / expected.abs().max().clamp_min(1e-30)
+    return error.nan_to_num(torch.inf).item()
+
+
 def assert_near(found, expected, tolerance, name=""):
-    """The largest error, relative to the largest expected value."""
-    assert found.shape == expected.shape, name
-    error = (found.detach().cpu().double() - expected.detach().cpu()).abs().max()
-    scale = expected.detach().abs().max().clamp_min(1e-30).cpu()
-    assert error <= tolerance * scale, f"{name}: error {error:.3g} at scale {scale:.3g}"
+    error = relative_error(found, expected)
+    assert error <= tolerance, f"{name}: relative error {error:.3g}"

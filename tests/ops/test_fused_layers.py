@@ -10,7 +10,22 @@ from hypothesis import strategies as st
 from pcssl import ops
 from tests.ops.cases import assert_near, normal, with_repeats
 
+
+def edge_block(x, neighbors, weight, norm):
+    """The second stage's parameters derive from the first's, so all gradients are compared."""
+    mixing = normal(weight.shape[1], len(weight), seed=9).to(weight) / len(weight) ** 0.5
+    with torch.autocast(x.device.type, enabled=False):
+        second_weight = (weight @ mixing + normal(len(weight), len(weight), seed=8).to(weight))[1:]
+    frozen = None if norm.frozen is None else norm.frozen[:, 1:]
+    second = norm._replace(gamma=norm.beta[1:], beta=norm.gamma[1:], frozen=frozen)
+    if len(weight) == 1:
+        second_weight, second = weight[:, :1], norm
+    out, *statistics = ops.edge_block(x, neighbors, (weight, norm), (second_weight, second))
+    return out, torch.cat(statistics, dim=1)
+
+
 LAYERS = {
+    "edge_block": edge_block,
     "linear_norm": lambda x, _, weight, norm: ops.linear_norm(x, weight, norm),
     "edge_conv": ops.edge_conv,
     "max": lambda x, _, weight, norm: ops.pooled_linear(x, weight, norm),
@@ -33,7 +48,7 @@ class Case(NamedTuple):
 
     def run(self, dtype, device="cpu"):
         """The output, the statistics and every gradient, by name."""
-        inputs = self.x.shape[2] * (2 if self.layer == "edge_conv" else 1)
+        inputs = self.x.shape[2] * (2 if self.layer.startswith("edge") else 1)
         values = {
             "x": self.x,
             "weight": normal(self.channels, inputs, seed=self.seed + 1) / inputs**0.5,
@@ -85,8 +100,9 @@ def test_any_size(backend, layer, shape, channels, k, seed):
 
 @every_layer
 @pytest.mark.parametrize("frozen", [False, True])
-def test_in_small_pieces(backend, monkeypatch, layer, frozen):
-    monkeypatch.setattr(backend, "piece_bytes", lambda: 12000)
+@pytest.mark.parametrize("size", [12_000, 100_000])
+def test_in_small_pieces(backend, monkeypatch, layer, frozen, size):
+    monkeypatch.setattr(backend, "piece_bytes", lambda: size)
     Case(layer, normal(5, 30, 11), 40, frozen=frozen).check(backend)
 
 
@@ -94,7 +110,7 @@ def test_in_small_pieces(backend, monkeypatch, layer, frozen):
 @pytest.mark.parametrize("threads", [1, 7])
 def test_any_thread_count(cpu_backend, set_threads, layer, threads):
     set_threads(threads)
-    Case(layer, normal(1, 700, 9), 70).check(cpu_backend)
+    Case(layer, normal(1, 700, 9, seed=1), 70).check(cpu_backend)
 
 
 @every_layer
@@ -144,7 +160,9 @@ def test_bfloat16_stays_close_and_returns_float32(backend, layer):
 
 
 def small_layer(layer, device, requires_grad=True):
-    weight = normal(12, 8 if layer == "edge_conv" else 4).to(device).requires_grad_(requires_grad)
+    weight = (
+        normal(12, 8 if layer.startswith("edge") else 4).to(device).requires_grad_(requires_grad)
+    )
     ones = torch.ones(12, device=device)
 
     def call(x, frozen=None):

@@ -43,6 +43,7 @@ def assert_nearest(x, neighbors):
         (1, 150, 131, 65),
         (1, 333, 9, 200),
         (9, 64, 17, 1),
+        (2, 530, 50, 20),
     ],
 )
 def test_finds_the_nearest(backend, clouds, points, channels, k):
@@ -103,12 +104,15 @@ def test_a_point_that_is_not_finite_spoils_no_other_row(backend):
     assert_nearest(x, native_knn(backend, spoiled, 9)[:, :-1])
 
 
-def test_threads_do_not_change_the_result(cpu_backend, set_threads):
-    x, found = normal(1, 301, 24), []
-    for threads in (1, 5):
+@pytest.mark.parametrize("channels", [3, 24, 48])
+@pytest.mark.parametrize("k", [20, 70])
+def test_any_thread_count_gives_the_references_ties(cpu_backend, set_threads, channels, k):
+    half = (with_repeats(normal(1, 801, channels), 0.2) * 1.5).round()
+    x = torch.cat([half, -half], dim=1)
+    expected = ops.knn(x.double(), k)
+    for threads in (1, 3, 5):
         set_threads(threads)
-        found.append(ops.knn(x, 20))
-    assert torch.equal(*found)
+        assert torch.equal(ops.knn(x, k), expected)
 
 
 def test_strided_half_and_empty_inputs(backend):

@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pcssl import ops
 from tests.ops.cases import assert_near, normal
 
 
@@ -47,3 +48,16 @@ def test_product_max_takes_the_first_of_equal_points(backend, bfloat16):
     expected = (x @ w).max(dim=1)
     assert torch.equal(maxima.cpu(), expected.values)
     assert torch.equal(argmax.cpu().long(), expected.indices)
+
+
+def test_linear_and_its_gradients(backend):
+    def results(function, dtype, device):
+        x, weight = (
+            t.to(device, dtype).requires_grad_() for t in (normal(3, 50, 21), normal(13, 21))
+        )
+        out = function(x, weight)
+        return out, *torch.autograd.grad([out.sum(), out.square().sum()], (x, weight))
+
+    expected = results(torch.nn.functional.linear, torch.float64, "cpu")
+    for pair in zip(results(ops.linear, torch.float32, backend.device), expected, strict=True):
+        assert_near(*pair, 1e-5)

@@ -20,9 +20,17 @@ def leaf(*shape, seed=0):
     return normal(*shape, seed=seed).requires_grad_()
 
 
-def layer_arguments(inputs, features, frozen):
-    statistics = normal(2, 7).abs() if frozen else None
-    return inputs, leaf(7, features), leaf(7, seed=1), leaf(7, seed=2), statistics, 1e-5, 0.2, False
+def layer_arguments(inputs, features, frozen, stages=1):
+    weights = leaf(7, features), leaf(7, 7)
+    parameters = [t for w in weights[:stages] for t in (w, leaf(7, seed=1), leaf(7, seed=2))]
+    return (
+        inputs,
+        parameters,
+        [normal(2, 7).abs() for _ in range(stages * frozen)],
+        1e-5,
+        0.2,
+        False,
+    )
 
 
 def samples():
@@ -30,9 +38,12 @@ def samples():
         graph = ops.knn(normal(2, 9, 4), 3)
         yield "linear_norm", layer_arguments([leaf(9, 4)], 4, frozen)
         yield "edge_conv", layer_arguments([leaf(2, 9, 4), graph], 8, frozen)
+        yield "edge_block", layer_arguments([leaf(2, 9, 4), graph], 8, frozen, stages=2)
         yield "pooled_linear_max", layer_arguments([leaf(2, 9, 4)], 4, frozen)
         yield "pooled_linear_max_mean", layer_arguments([leaf(2, 9, 4), leaf(2, 9, 1)], 5, frozen)
     yield "uniform", (3, torch.tensor(1), 16, 5)
+    yield "linear", (leaf(5, 3), leaf(3, 4))
+    yield "dropout", (leaf(2, 3, 5), 0.5, torch.tensor(1), 3, 64, 0)
     yield "knn", (normal(2, 9, 4), 3)
     yield "mixed_moments", (leaf(6, 9), [2, 3])
     yield "invariance", (leaf(6, 9), leaf(6, 9, seed=1))
