@@ -93,7 +93,7 @@ def _fetch(address: str, archive: Archive, path: Path, progress: bool) -> None:
         TemporaryDirectory(prefix=".download-", dir=path.parent) as scratch,
     ):
         downloader = pooch.HTTPDownloader(
-            _Meter(show, limit), chunk_size=1 << 18, timeout=_TIMEOUT_SECONDS
+            _Meter(show, limit, Path(scratch)), chunk_size=1 << 18, timeout=_TIMEOUT_SECONDS
         )
         fetched = pooch.retrieve(
             address, archive.checksum, archive.file, scratch, downloader=downloader
@@ -118,18 +118,18 @@ class _Meter:
 
     show: Callable[[int], None]
     limit: int
+    scratch: Path
     total: int = 0  # pooch sets it to the length that the server states
-    done: int = 0
 
-    def update(self, size: int) -> None:
-        # pooch counts whole chunks, even for a short last one.
-        if self.total > self.limit or self.done > 2 * self.limit:
+    def update(self, _: int) -> None:
+        # pooch reports whole chunks, however little came, so the file is asked.
+        done = sum(file.stat().st_size for file in self.scratch.iterdir())
+        if max(self.total, done) > self.limit:
             raise ValueError("the file is larger than the published one")
-        self.done += size
-        self.show(self.done // 10**6)
+        self.show(done // 10**6)
 
     def reset(self) -> None:
-        self.done = 0
+        pass
 
     def close(self) -> None:
         pass

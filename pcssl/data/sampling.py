@@ -21,7 +21,7 @@ from pcssl.data.options import FEATURE_CHANNELS, STORED_POINTS
 from pcssl.data.readers import read_shapes
 from pcssl.data.readers.shape import Shape, UnreadableError
 
-_LARGEST_SIDE = 1e30
+_LARGEST_COORDINATE = 1e30
 
 
 class Sampled(NamedTuple):
@@ -71,8 +71,8 @@ class Sampler:
         if self.column_names:
             columns = dict(zip(self.column_names, columns.values(), strict=False))
         sides = extent(xyz)
-        if sides.max() > _LARGEST_SIDE:
-            raise UnreadableError(f"spans {sides.max():.3g} units, so its coordinates are damaged.")
+        if (reach := max(*sides, *np.abs(xyz[0]))) > _LARGEST_COORDINATE:
+            raise UnreadableError(f"reaches {reach:.3g} units, so its coordinates are damaged.")
         triangles, draw = shape.triangles, None
         if triangles is not None:
             draw = draw_from_surface(xyz, triangles, self.points, self.sampling)

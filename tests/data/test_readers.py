@@ -214,6 +214,16 @@ def test_a_changed_byte_gives_finite_points_or_a_message(tmp_path, name, place, 
     assert outcome
 
 
+def test_a_damaged_laz_chunk_table_does_not_end_the_process(tmp_path):
+    path = write_cloud(tmp_path / "a.laz", XYZ)
+    content = bytearray(path.read_bytes())
+    (table,) = struct.unpack_from("<q", content, struct.unpack_from("<I", content, 96)[0])
+    content[table + 7] = 255
+    path.write_bytes(content)
+    with pytest.raises(PcsslError, match="chunks"):
+        read_points(path)
+
+
 def boastful(path):
     """Write a small file whose header claims billions."""
     if path.suffix == ".h5":

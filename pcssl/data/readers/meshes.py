@@ -41,8 +41,8 @@ def _text_solids(text: str) -> list[Any]:
     text = text.lower().replace("\r", "\n")
     if "endsolid" not in text[text.rfind("endfacet") + 1 :]:
         raise UnreadableError("is cut short, or is no STL file: it does not end in 'endsolid'.")
-    # trimesh finds its keywords in the solids' names too.
-    text = re.sub("solid.*", "solid", text)
+    # trimesh finds its keywords in the solids' names too, and logs a traceback for a bad normal.
+    text = re.sub("normal.*", "", re.sub("solid.*", "solid", text))
     loaded = load_stl_ascii(BytesIO(text.encode()))
     solids = list(loaded["geometry"].values()) if "geometry" in loaded else [loaded]
     if sum(len(solid["vertices"]) for solid in solids) != 3 * text.count("endfacet"):

@@ -21,6 +21,7 @@ from pcssl.extras import require_extra
 
 _LZF_MOST_GROWTH = 100  # three bytes stand for 264 at most
 _LAS_CHUNK = 1_000_000
+_LAS_RECORD_HEADER = 54
 
 
 def read_pcd(path: Path) -> Shape:
@@ -79,12 +80,15 @@ def _packed_color(values: Any, declared: Any) -> Any:
 
 def read_las(path: Path) -> Shape:
     laspy = require_extra("laspy", "las", f"Reading {path}")
-    with laspy.open(path, read_evlrs=False) as reader:
+    _check_las_header(path)
+    # The parallel decompressor allocates whatever a damaged file asks for, and aborts.
+    with laspy.open(path, read_evlrs=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
         header = reader.header
         claimed, size = header.point_count, header.point_format.size
         held = (path.stat().st_size - header.offset_to_point_data) // size
         if header.are_points_compressed:
             require_extra("lazrs", "las", f"Reading {path}")
+            _check_chunk_table(path, header.offset_to_point_data)
         elif held < claimed:
             raise cut_short(claimed, "points", max(held, 0))
         require_within_limit(claimed * size)
@@ -105,3 +109,29 @@ def read_las(path: Path) -> Shape:
     if done < claimed:
         raise cut_short(claimed, "points", done)
     return Shape(xyz, columns)
+
+
+def _check_las_header(path: Path) -> None:
+    """laspy builds as many descriptive records as the header claims."""
+    with path.open("rb") as file:
+        start = file.read(104)
+    if start[:4] == b"LASF":
+        records = int.from_bytes(start[100:], "little")
+        if records * _LAS_RECORD_HEADER > path.stat().st_size:
+            raise cut_short(records, "descriptive records")
+
+
+def _check_chunk_table(path: Path, start: int) -> None:
+    """lazrs ends the process if it cannot allocate the table that a LAZ file claims."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        for place in (start, size - 8):  # a streamed file has the table's offset at its end
+            file.seek(place)
+            if (offset := int.from_bytes(file.read(8), "little", signed=True)) != -1:
+                break
+        if offset + 8 > size:
+            raise cut_short(offset + 8, "bytes", size)
+        if offset > start:
+            file.seek(offset + 4)
+            if (chunks := int.from_bytes(file.read(4), "little")) > size:
+                raise cut_short(chunks, "chunks")
