@@ -42,8 +42,13 @@ class DataSet:
 
     def __init__(self, source: Source, preprocessing: Preprocessing, up_is_known: bool) -> None:
         self.source, self.chosen, self.up_is_known = source, preprocessing, up_is_known
-        self.name, self.splits, self.benchmark = source.name, source.splits, source.benchmark
-        self.class_names, self.point_class_names = source.class_names, source.point_class_names
+        self.splits, self.benchmark = source.splits, source.benchmark
+        # A folder's name may hold bytes that no model file could.
+        self.name, self.class_names = (
+            printable(source.name),
+            tuple(map(printable, source.class_names)),
+        )
+        self.point_class_names = source.point_class_names
         self.warnings = dict.fromkeys(source.notes)
 
     @cached_property

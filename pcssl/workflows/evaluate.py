@@ -125,7 +125,7 @@ def evaluate_svm(
         encoder=description.encoder.name,
         data=data_set.name,
         split=scored_split,
-        points=probe.fit.points,
+        points=max(probe.fit.points, probe.scored.points),
         seed=seed,
         fit_clouds=len(probe.fit),
         scored_clouds=len(truth),

@@ -93,6 +93,12 @@ def test_obj_counts_back_from_the_vertices_so_far(tmp_path):
     assert (len(shape.xyz), shape.triangles.tolist()) == (7, [[0, 1, 2], [3, 4, 5]])
 
 
+def test_off_faces_beyond_the_count_are_read_with_a_warning(tmp_path, caplog):
+    (tmp_path / "a.off").write_text("OFF 4 1 0\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n3 0 1 2\n3 0 2 3")
+    assert area(read_shape(tmp_path / "a.off")) == 1
+    assert "says it has 1 faces, but has 2" in caplog.text
+
+
 def test_ply_strips_become_triangles_that_face_one_way(tmp_path):
     text = polygon_file(
         ".ply", [(x, y, 0) for x in range(4) for y in (0, 1)], [[0, 1, 2, 3, -1, 4, 5, 6, 7]]

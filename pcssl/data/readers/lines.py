@@ -78,8 +78,8 @@ def is_number(text: str) -> bool:
     return text.isascii() and "_" not in text
 
 
-def surplus(rows: int, claimed: int) -> tuple[str, ...]:
+def surplus(rows: int, claimed: int, what: str = "points") -> tuple[str, ...]:
     """The warning for a file that holds more rows than it says."""
     if rows <= claimed:
         return ()
-    return (f"says it has {claimed:,} points, but has {rows:,}. All were read.",)
+    return (f"says it has {claimed:,} {what}, but has {rows:,}. All were read.",)

@@ -30,17 +30,18 @@ def read_off(path: Path) -> Shape:
     lines = list(filter(str.strip, text[header.end() :].split("\n")))
     if len(lines) < vertices + faces:
         raise cut_short(vertices + faces, "vertices and faces", len(lines))
-    if faces and len(lines) > vertices + faces:
-        raise UnreadableError(
-            f"has {len(lines):,} vertices and faces, but its header says {vertices:,} and "
-            f"{faces:,}. Correct the header, or export the file again."
-        )
     prefix = (header["prefix"] or "").upper()
     names = ["x", "y", "z"] + ["nx", "ny", "nz"] * ("N" in prefix)
     names += ["red", "green", "blue"] * ("C" in prefix)
-    table = numbers(lines[: len(lines) - faces], "vertex")
+    table = numbers(lines[:vertices] if faces else lines, "vertex")
     shape = from_columns(dict(zip(names, table.T, strict=False)))
     if not faces:
         return replace(shape, warnings=surplus(len(table), vertices))
     sizes, corners = counted_lists(lines[vertices:], "face")
-    return replace(shape, triangles=triangulate(shape.xyz, sizes, corners))
+    if len(sizes) > faces and sizes.min() < 3:
+        raise UnreadableError(
+            f"has {len(lines):,} vertices and faces, but its header says {vertices:,} and "
+            f"{faces:,}. Correct the header, or export the file again."
+        )
+    triangles = triangulate(shape.xyz, sizes, corners)
+    return replace(shape, triangles=triangles, warnings=surplus(len(sizes), faces, "faces"))
