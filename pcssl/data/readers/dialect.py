@@ -14,6 +14,7 @@ FILLER = ' \t\r\n,;|"\xa0'
 # In the order of their use; None is any run of spaces and tabs.
 _DELIMITERS = (";", "|", ",", None, "\t")
 _INSPECTED_ROWS = 20
+_ROW_NUMBERS = ("id", "index", "no", "nr", "n", "point", "time", "t")
 _UNIT = re.compile(r"\s*(\[[^\]]*\]|\([^)]*\))")
 _AXIS = re.compile(
     r"(?:(?:pos|position|point|coord|coords)[ _.]?)?([xyz])"
@@ -175,9 +176,12 @@ def _header(above: Sequence[str], row: str, delimiter: str | None) -> tuple[str,
                 f"has {len(readings[0])} names in its header {quoted(line)}, but {len(cells)} "
                 f"values on line {len(above) + 1}. Correct the one that is wrong."
             )
-    is_header = above and is_content(above[-1]) and len(split(lines[-1], delimiter)) == len(cells)
-    if is_header and delimiter and _values(cells) > 3:
-        raise UnreadableError(f"has the columns {quoted(lines[-1])}. Name three x, y and z.")
+    names = _names(split(_UNIT.sub("", lines[-1]), delimiter)) if lines else ()
+    if len(names) == len(cells) and is_content(above[-1]):
+        # Between spaces, the words of a title may be as many as the columns by chance.
+        is_header = delimiter or "\t" in lines[-1] or names[0] in _ROW_NUMBERS
+        if (is_header and _values(cells) > 3) or {"x", "y"} <= set(names):
+            raise UnreadableError(f"has the columns {quoted(lines[-1])}. Name three x, y and z.")
     return None
 
 
