@@ -138,10 +138,11 @@ def _places(folder: Folder, prefix: str, split: str, class_name: str | None) -> 
         name: SPLIT_SPELLINGS[name.lower()] for name in below if name.lower() in SPLIT_SPELLINGS
     }
     plain = [name for name in below if name.lower() not in (*_NO_CLASS, *_NOT_A_CLASS)]
-    # Among car/ and ship/, a train/ without a test/ is a class.
-    if set(named.values()) == {TRAIN} and len(named) < len(plain):
+    # Among car/ and ship/, a lone train/ is a class; so is valid/ beside invalid/.
+    if len(named) == 1 < len(plain) and next(iter(named)).lower() in ("train", "training", "valid"):
         named = {}
-    is_wrapper = len(plain) == 1 and bool(below[plain[0]].folders)
+    within_split = any(part in SPLIT_SPELLINGS for part in prefix.lower().split("/"))
+    is_wrapper = len(plain) == 1 and not within_split and bool(below[plain[0]].folders)
     for name, child in below.items():
         label = class_name
         if label is None and name.lower() in _NO_CLASS:

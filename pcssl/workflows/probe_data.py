@@ -32,6 +32,11 @@ def choose_probe(data: DataSet, split: str, points: int, seed: int) -> ProbeData
     choices = [name for name in dict.fromkeys((split, VALIDATION)) if name in data.splits]
     for name in [TEST] if data.benchmark else choices:
         scored = data.read(name, labelled=True)
+        if data.benchmark and scored.skipped:
+            raise PcsslError(
+                f"{len(scored.skipped):,} test files of {data.name} cannot be read, and a "
+                "benchmark is never scored on a part. Restore them, or download it again."
+            )
         if data.benchmark or scored.labels is not None:
             skipped = train.skipped + scored.skipped
             scored = scored if data.benchmark else _without_copies(scored, train, name)

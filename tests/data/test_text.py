@@ -90,12 +90,14 @@ def test_rows_beyond_a_count_line_are_read_with_a_warning(tmp_path, caplog):
         ("a,b,c,d\n7,1.5,2.5,3.5", "Name three x, y and z"),
         ("id a b c\n7 1.5 2.5 3.5", "Name three x, y and z"),
         ("x,y,intensity\n1.5,2.5,3", "Name three x, y and z"),
+        ("#N/A,2,3\n1,2,3", "on line 1"),
+        ("1,2,3\n" * 600 + "#REF!,2,3", "line 601"),
         ("x,y,z,x\n1,2,3,4", "names an axis twice"),
         ("".join(f"{n} 1.5 2.5 3.5\n" for n in range(9)), "counts the rows"),
         ("1 2 3\n".encode("utf-16"), "Save it as UTF-8"),
         ("file,label\na.stl,bolt", "pass it as --labels"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_ambiguous_or_damaged_text_names_the_cause(tmp_path, text, cause):
     with pytest.raises(PcsslError, match=cause):

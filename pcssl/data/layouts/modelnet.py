@@ -14,6 +14,7 @@ from pcssl.data.tree import Folder
 from pcssl.errors import PcsslError
 
 _VARIANTS = ("modelnet40", "modelnet10")
+_PUBLISHED_MESHES = {"ModelNet40": 12_311, "ModelNet10": 4_899}
 
 
 def open_resampled(folder: Folder, request: Request) -> Source | None:
@@ -73,9 +74,11 @@ def open_meshes(folder: Folder, request: Request) -> Source | None:
     if source is None:
         return None
     title = "ModelNet10" if classes.keys() <= set(MODELNET10) else "ModelNet40"
-    return with_modelnet10(
-        replace(source, layout=f"{title} as OFF meshes", up="z", benchmark=True), request
-    )
+    found, published = len(source.catalog(source.splits).names), _PUBLISHED_MESHES[title]
+    note = f"It has {found:,} files and {title} has {published:,}, so scores do not compare."
+    notes = source.notes + (note,) * (found != published)
+    source = replace(source, layout=f"{title} as OFF meshes", up="z", benchmark=True, notes=notes)
+    return with_modelnet10(source, request)
 
 
 def with_modelnet10(source: Source, request: Request) -> Source:

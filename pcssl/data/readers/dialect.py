@@ -9,6 +9,8 @@ from pcssl.data.readers.lines import is_number, quoted
 from pcssl.data.readers.shape import UnreadableError
 
 COMMENTS = ("#", "//", "%")
+# These look like comments, but are cells that a spreadsheet could not compute.
+ERROR_CELL = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
 # What an empty row holds, as a spreadsheet saves it.
 FILLER = ' \t\r\n,;|"\xa0'
 # In the order of their use; None is any run of spaces and tabs.
@@ -62,6 +64,9 @@ def is_value(cell: str) -> bool:
 
 def find_dialect(head: Sequence[str]) -> Dialect:
     """From a file's first lines, among which must be its first point."""
+    for number, line in enumerate(head):
+        if ERROR_CELL.match(line):
+            raise _not_a_point(line, number)
     lines = [(number, line) for number, line in enumerate(head) if is_content(line)]
     count = None
     for place, (number, line) in enumerate(lines):

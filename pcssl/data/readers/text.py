@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pcssl.data.readers.dialect import COMMENTS, FILLER, Dialect, find_dialect, is_value, split
+from pcssl.data.readers.dialect import (
+    COMMENTS,
+    ERROR_CELL,
+    FILLER,
+    Dialect,
+    find_dialect,
+    is_value,
+    split,
+)
 from pcssl.data.readers.lines import DECODING, is_number, quoted, surplus
 from pcssl.data.readers.shape import Shape, UnreadableError, cut_short, from_columns, from_table
 
@@ -36,6 +44,8 @@ class _Rows:
             row = self.line.partition("#")[0].rstrip(_ROW_END)
             start = row.lstrip(FILLER)
             if not start or start.startswith(COMMENTS):
+                if ERROR_CELL.match(self.line):
+                    raise self.fault("starts with a spreadsheet's error")
                 continue
             if rows == self.claimed and start.isdecimal():
                 self.claimed += int(start)  # a PTS file counts each of its scans
