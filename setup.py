@@ -47,6 +47,8 @@ if NVCC:
 class CMakeBuild(build_ext):
     def build_extensions(self) -> None:
         output = Path(self.get_ext_fullpath(self.extensions[0].name)).resolve().parent
+        for stale in output.glob("_pcssl_*"):  # or a module that is now left out would be packed
+            stale.unlink()
         # --fresh: the tools of an earlier isolated build, which its cache names, are gone.
         configure = [
             *("--fresh", "-G", "Ninja", "-S", str(Path(__file__).resolve().parent)),

@@ -20,6 +20,8 @@ class Work(NamedTuple):
     run: Callable[[], torch.Tensor]
     # A number from run's result, on which all sides must agree.
     digest: Callable[[torch.Tensor], torch.Tensor] = torch.sum
+    # For kNN, the share of the neighbours found that are among the k nearest in float64.
+    recall: Callable[[torch.Tensor], torch.Tensor] | None = None
 
 
 def _training(side, module, *inputs, input_gradient=False):
@@ -87,7 +89,12 @@ def knn(side, clouds, points, channels, k=20, repeated=0.0):
     def mean_distance(neighbors):
         return (x[0, neighbors[0]] - x[0, :, None]).norm(dim=-1).mean()
 
-    return Work(lambda: search(x, k), mean_distance)
+    def recall(neighbors):
+        exact = torch.cdist(*[x[0].double()] * 2, compute_mode="donot_use_mm_for_euclid_dist")
+        bound = exact.kthvalue(k, keepdim=True).values
+        return (exact.gather(1, neighbors[0].long()) <= bound).double().mean()
+
+    return Work(lambda: search(x, k), mean_distance, recall)
 
 
 def edge_conv(side, clouds, points, inputs, outputs, k=20):

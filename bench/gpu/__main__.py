@@ -12,12 +12,15 @@ import os
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SITE = ROOT / "build" / "gpu"
 PIP = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--upgrade"]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+# What the parts need that an image with torch and scikit-learn often lacks.
+OFTEN_MISSING = ("pydantic", "pydantic_core", "tomli_w", "platformdirs", "trimesh", "pooch")
 # Weights by which the parts that are left share the time that is left.
 PARTS = {"build": 90, "test": 80, "memcheck": 50, "racecheck": 60, "train": 50, "time": 240}
 
@@ -28,6 +31,9 @@ def build(options, seconds):
         capabilities = set(subprocess.check_output(query, text=True).split())
         os.environ["TORCH_CUDA_ARCH_LIST"] = " ".join(sorted(capabilities))
     wheels = sorted(options.wheels.glob("*.whl")) if options.wheels else []
+    carried = {wheel.name.partition("-")[0].lower() for wheel in wheels}
+    if missing := [name for name in OFTEN_MISSING if not find_spec(name) and name not in carried]:
+        raise OSError(f"{' '.join(missing)} must be installed, or lie as wheels in --wheels")
     return [*PIP, "--no-build-isolation", "--target", SITE, ROOT, *wheels]
 
 
@@ -96,6 +102,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=9.5, help="for all parts together")
     parser.add_argument("--data", default="demo", help="for train; real data is also scored")
     parser.add_argument("--epochs", type=int, default=10, help="for train")
+    parser.add_argument("--method", help="for train: one method; by default each in turn")
     parser.add_argument("--only", default="", help="for time: cases whose name holds this")
     parser.add_argument(
         "--device", default="cuda", help="cpu tries out train and time, scaled down"

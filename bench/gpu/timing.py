@@ -1,4 +1,4 @@
-"""Times pcssl beside its peers on a GPU, the most important cases first.
+"""Times pcssl beside its peers on a GPU. Sides that must be compiled come last.
 
 Every side is replayed as a CUDA graph, and in float32 none may use TensorFloat-32.
 """
@@ -20,6 +20,12 @@ ROUNDED_SIDES = tuple(f"{side}-bfloat16" for side in STEP_SIDES)
 KNN_SIDES = ("pcssl", "textbook", *["flashlib"] * bool(find_spec("flashlib")))
 ENCODERS = ("dgcnn", "pointnet")
 
+
+def step(encoder, clouds, points, sides):
+    case = cases.step(encoder, clouds, points, sides=sides)
+    return case._replace(name=f"{case.name} {'bfloat16' if sides is ROUNDED_SIDES else 'float32'}")
+
+
 CASES = [
     *(cases.knn(128, 1024, channels)._replace(sides=KNN_SIDES) for channels in (3, 64, 128)),
     cases.knn(128, 1024, 64, repeated=0.875)._replace(sides=KNN_SIDES),
@@ -30,7 +36,7 @@ CASES = [
     cases.moments(64, 512, "pair form"),
     cases.views(128, 1024)._replace(sides=("pcssl",)),  # the reference cannot be a graph
     *(
-        cases.step(encoder, clouds, points, sides=sides)
+        step(encoder, clouds, points, sides)
         for clouds, points in ((128, 1024), (40, 2500), (300, 333))
         for sides in (ROUNDED_SIDES, STEP_SIDES)
         for encoder in ENCODERS
@@ -45,7 +51,10 @@ def measure(case, side, device):
     torch.compiler.reset()
     with device:
         work = getattr(workloads, case.workload)(side, **size)
-    found = {"digest": work.digest(work.run()).item()}
+    result = work.run()
+    found = {"digest": work.digest(result).item()}
+    if work.recall:
+        found["recall"] = work.recall(result).item()
     if on_gpu:
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -68,21 +77,24 @@ def main(device, only, seconds, **_):
             {"device": name, "backend": ops.backend_name(device), "torch": torch.__version__}
         )
     )
-    for case in (case for case in CASES if only in case.name):
-        sides = {}
-        for side in case.sides:
-            if time.monotonic() > deadline:
-                sides[side] = {"skipped": "no time left"}
-                continue
-            try:
-                sides[side] = measure(case, side, device)
-            except torch.OutOfMemoryError:
-                sides[side] = {"skipped": "out of memory"}
-        ours, *peers = sides.values()
-        for peer in (peer for peer in peers if "ms" in peer and "ms" in ours):
-            peer["speed_up"] = peer["ms"] / ours["ms"]
-        print(json.dumps({"case": case.name, **sides}))
+    jobs = [(case, side) for case in CASES if only in case.name for side in case.sides]
+    ours = {}
+    for case, side in sorted(jobs, key=lambda job: "compiled" in job[1]):
+        try:
+            found = (
+                measure(case, side, device)
+                if time.monotonic() < deadline
+                else {"skipped": "no time left"}
+            )
+        except Exception as error:  # a peer that fails must not cost the other results
+            found = {"failed": f"{type(error).__name__}: {error}"[:500]}
+        if side == case.sides[0]:
+            ours[case.name] = found
+        elif "ms" in found and "ms" in ours[case.name]:
+            found["speed_up"] = found["ms"] / ours[case.name]["ms"]
+        print(json.dumps({"case": case.name, "side": side, **found}))
+    return any("failed" in found for found in ours.values())
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    sys.exit(main(**json.loads(sys.argv[1])))

@@ -10,11 +10,11 @@ from pcssl.methods import METHODS
 from pcssl.workflows.evaluate import evaluate_svm
 
 
-def main(data, epochs, device, **_):
-    for method in METHODS.names:
+def main(data, epochs, device, method, **_):
+    for name in [method] if method else METHODS.names:
         with tempfile.TemporaryDirectory() as folder:
             run = pcssl.pretrain(
-                method,
+                name,
                 data=data,
                 out=folder,
                 epochs=epochs,
@@ -26,7 +26,7 @@ def main(data, epochs, device, **_):
             )
             rows = map(json.loads, (run.folder / "metrics.jsonl").read_text().splitlines())
             result = {
-                "method": method,
+                "method": name,
                 "backend": run.model.description.origin.backend,
                 "steps": run.metrics["step"],
                 "seconds": run.metrics["seconds"],

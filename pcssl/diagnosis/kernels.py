@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from pcssl import ops
-from pcssl.diagnosis.probes import PROBES, Inputs
+from pcssl.diagnosis.probes import PROBES, Inputs, Size
 from pcssl.errors import PcsslError
 from pcssl.ops import cuda
 from pcssl.ops.backend import Backend
 from pcssl.ops.backends import find_backend
 
-# (points, output channels). The second takes the kernels' paths for odd widths.
-QUICK = ((64, 24),)
-THOROUGH = (*QUICK, (602, 134))
+# Several tiles of points, and enough channels for the paths that training takes.
+QUICK = (Size(points=300, width=132),)
+THOROUGH = (*QUICK, Size(points=602, width=23, k=70), Size(points=64, width=24, frozen=True))
 _TOLERANCE = 1e-4
 
 
-def find_faults(backend: Backend, sizes: Iterable[tuple[int, int]]) -> dict[str, str]:
+def find_faults(backend: Backend, sizes: Iterable[Size]) -> dict[str, str]:
     """What is wrong with each operator that fails, by name."""
     faults = {}
     # The caller may be in any of torch's modes.
@@ -27,7 +27,6 @@ def find_faults(backend: Backend, sizes: Iterable[tuple[int, int]]) -> dict[str,
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(backend.device.type, enabled=False),
-        cuda.product_precision("ieee"),
     ):
         for size in sizes:
             for name in PROBES:
@@ -36,12 +35,12 @@ def find_faults(backend: Backend, sizes: Iterable[tuple[int, int]]) -> dict[str,
     return faults
 
 
-def _fault(backend: Backend, name: str, size: tuple[int, int]) -> str | None:
+def _fault(backend: Backend, name: str, size: Size) -> str | None:
     with ops.use_backend("reference"):
-        expected = PROBES[name](Inputs(torch.device("cpu"), torch.float64, *size))
+        expected = PROBES[name](Inputs(torch.device("cpu"), torch.float64, size))
     try:
         with ops.use_backend(backend):
-            found = [t.cpu() for t in PROBES[name](Inputs(backend.device, torch.float32, *size))]
+            found = [t.cpu() for t in PROBES[name](Inputs(backend.device, torch.float32, size))]
             ops.check_indices(backend.device)
     except (RuntimeError, IndexError) as error:
         return str(error).splitlines()[0]

@@ -6,6 +6,7 @@ change a neighbour or a winner.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,11 +31,19 @@ EVERY_OPERATION = ViewPolicy(
 )
 
 
-class Inputs:
-    """The same numbers for every back end, with `points` to a cloud and `width` channels out."""
+class Size(NamedTuple):
+    points: int
+    width: int  # channels out
+    k: int = 20
+    frozen: bool = False
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, points: int, width: int) -> None:
-        self.device, self.dtype, self.points, self.width = device, dtype, points, width
+
+class Inputs:
+    """The same numbers for every back end."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, size: Size) -> None:
+        self.device, self.dtype = device, dtype
+        self.points, self.width, self.k, self.frozen = size
         self._generator = torch.Generator().manual_seed(0)
 
     def grid(self, *shape: int) -> Tensor:
@@ -52,16 +61,17 @@ def _knn(given: Inputs) -> Sequence[Tensor]:
     # Mirrored, so that the centre is exactly the origin.
     halves = [given.grid(1, given.points // 2, channels) for channels in (3, 20)]
     clouds = [torch.cat([half, -half], dim=1) for half in halves]
-    return [ops.knn(x, k) for x in clouds for k in (20, 40)]
+    return [ops.knn(x, k) for x in clouds for k in (given.k, 40)]
 
 
 def _layer(
     operator: Callable[..., tuple[Tensor, Tensor]], inputs: int, given: Inputs
 ) -> list[Tensor]:
-    x, weight = given.leaf(2, given.points, 12), given.leaf(given.width, inputs)
+    x, weight = given.leaf(2, given.points // 4, 12), given.leaf(given.width, inputs)
     # Odd sixteenths: gamma is never 0, where every point would tie.
     gamma, beta = given.leaf(given.width) + 1 / 16, given.leaf(given.width) + 1 / 16
-    out, statistics = operator(x, weight, ops.NormParameters(gamma, beta, slope=0.2))
+    frozen = given.grid(2, given.width).abs() + 1 / 3 if given.frozen else None
+    out, statistics = operator(x, weight, ops.NormParameters(gamma, beta, frozen, slope=0.2))
     return [*statistics, *given.with_gradients(out, x, weight, gamma, beta)]
 
 

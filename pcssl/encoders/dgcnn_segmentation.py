@@ -8,7 +8,7 @@ from pcssl.encoders.base import PointFeatures, Trunk
 from pcssl.encoders.dgcnn import SLOPE, block_outputs
 from pcssl.encoders.layers import EdgeBlock, EdgeConv, LinearNorm, PooledLinear
 from pcssl.encoders.options import DGCNNTrunkOptions
-from pcssl.encoders.pointnet import transformed
+from pcssl.encoders.pointnet import square_matrices, transformed
 
 
 class TransformNet(nn.Module):
@@ -24,10 +24,7 @@ class TransformNet(nn.Module):
         nn.init.eye_(self.matrix.bias.view(3, 3))
 
     def forward(self, xyz: Tensor, neighbors: Tensor) -> Tensor:
-        summary = self.dense(self.pooled(self.block(xyz, neighbors)))
-        with torch.autocast(xyz.device.type, enabled=False):
-            matrices: Tensor = self.matrix(summary).unflatten(1, (3, 3))
-        return matrices
+        return square_matrices(self.matrix, self.dense(self.pooled(self.block(xyz, neighbors))))
 
 
 class SceneDGCNN(Trunk):

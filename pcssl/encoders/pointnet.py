@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import isqrt
 
 import torch
 from torch import Tensor, nn
 
+from pcssl import ops
 from pcssl.encoders.base import Encoder
 from pcssl.encoders.layers import LinearNorm, PooledLinear
 from pcssl.encoders.options import EncoderOptions
@@ -24,8 +26,14 @@ def transformed(x: Tensor, matrices: Tensor) -> Tensor:
     size = matrices.shape[1]
     # bfloat16 would round the coordinates to three digits.
     with torch.autocast(x.device.type, enabled=False):
-        moved = x[..., :size] @ matrices
+        moved = x[..., :size].to(matrices.dtype) @ matrices
     return moved if size == x.shape[2] else torch.cat([moved, x[..., size:]], dim=2)
+
+
+def square_matrices(layer: nn.Linear, summary: Tensor) -> Tensor:
+    """The layer's output as (B, d, d), never rounded by autocast."""
+    size = isqrt(layer.out_features)
+    return (ops.linear(summary, layer.weight) + layer.bias).view(-1, size, size)
 
 
 class TNet(nn.Module):
@@ -44,10 +52,8 @@ class TNet(nn.Module):
             nn.init.zeros_(self.matrix.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        summary = self.dense(self.layers(x))
-        with torch.autocast(x.device.type, enabled=False):
-            offsets: Tensor = self.matrix(summary).unflatten(1, (self.size, self.size))
-        return offsets + torch.eye(self.size, device=x.device)
+        offsets = square_matrices(self.matrix, self.dense(self.layers(x)))
+        return offsets + torch.eye(self.size, device=x.device, dtype=offsets.dtype)
 
 
 class PointNet(Encoder):

@@ -8,6 +8,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from pcssl.ops import cuda
 from pcssl.ops.backend import Backend
@@ -64,7 +65,9 @@ def is_native(tensor: Tensor) -> bool:
     served = tensor.device.type in _BY_DEVICE_TYPE and not isinstance(_chosen, str)
     if tensor.is_cuda and "cuda" not in _BY_DEVICE_TYPE and not torch.compiler.is_compiling():
         _warn_of_missing_cuda_kernels()
-    return served and tensor.dtype != torch.float64
+    # torch.library's autograd would give a zero tangent in forward mode, and fail under torch.func.
+    transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return served and not transformed and tensor.dtype != torch.float64
 
 
 def backend_name(device: torch.device | str) -> str:

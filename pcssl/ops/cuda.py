@@ -1,7 +1,8 @@
 """The CUDA back end. Its large dense products go to torch."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -58,7 +59,7 @@ class CudaBackend(Backend):
         self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
     ) -> Tensor:
         # TensorFloat-32 rounds less than bfloat16, and needs no converted copy of the factors.
-        with product_precision("tf32") if bfloat16 else nullcontext():
+        with _product_precision("tf32" if bfloat16 else "ieee"):
             return torch.addmm(out, a, b, beta=int(add), out=out)
 
     def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
@@ -110,15 +111,19 @@ class CudaBackend(Backend):
         return out
 
 
+_precision_lock = threading.Lock()
+
+
 @contextmanager
-def product_precision(precision: Literal["ieee", "tf32"]) -> Iterator[None]:
-    """Set how torch multiplies float32 matrices on a GPU."""
+def _product_precision(precision: Literal["ieee", "tf32"]) -> Iterator[None]:
+    """torch has one such setting for all threads, so they take turns."""
     settings = torch.backends.cuda.matmul
-    before, settings.fp32_precision = settings.fp32_precision, precision
-    try:
-        yield
-    finally:
-        settings.fp32_precision = before
+    with _precision_lock:
+        before, settings.fp32_precision = settings.fp32_precision, precision
+        try:
+            yield
+        finally:
+            settings.fp32_precision = before
 
 
 def is_built() -> bool:

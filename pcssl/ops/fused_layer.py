@@ -152,12 +152,20 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
         ctx.mark_non_differentiable(*output[1])
         ctx.set_materialize_grads(False)
 
-    def differentiate(ctx: Any, gradient: Tensor, _: Any) -> tuple[Any, ...]:
+    def differentiate(ctx: Any, gradient: Tensor | None, _: Any) -> tuple[Any, ...]:
         tensors = iter(ctx.saved_tensors)
         inputs, parameters, frozen, saved = (list(islice(tensors, n)) for n in ctx.lengths)
-        at_inputs, at_parameters = backward_operator(
-            inputs, parameters, frozen, *ctx.options, saved, gradient, any(ctx.needs_input_grad[0])
-        )
+        at_inputs, at_parameters = [], [None] * len(parameters)
+        if gradient is not None:
+            at_inputs, at_parameters = backward_operator(
+                inputs,
+                parameters,
+                frozen,
+                *ctx.options,
+                saved,
+                gradient,
+                any(ctx.needs_input_grad[0]),
+            )
         padded = [*at_inputs, *[None] * (len(inputs) - len(at_inputs))]
         return padded, at_parameters, [None] * len(frozen), None, None, None
 

@@ -13,7 +13,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
     x = widened(x)
     if not is_native(x):
         with without_autocast(x):
-            return x @ weight.T
+            return x @ weight.to(x.dtype).T
     out: Tensor = _product(x.reshape(-1, x.shape[-1]), weight.float().T)
     return out.view(*x.shape[:-1], weight.shape[0])
 

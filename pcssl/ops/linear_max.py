@@ -19,7 +19,7 @@ def _mapped(stage: Stage, row: Tensor) -> Tensor:
 
 def directed_weight(stage: Stage) -> tuple[Tensor, Tensor]:
     """Each channel's sign, and W^T times it: the largest such y has the largest activation."""
-    direction = torch.where(stage.norm.gamma < 0, -1.0, 1.0)
+    direction = torch.where(stage.norm.gamma < 0, -1.0, 1.0).float()
     return direction, (stage.weight.T * direction).contiguous()
 
 

@@ -25,7 +25,7 @@ def linear_norm(x: Tensor, weight: Tensor, norm: NormParameters) -> tuple[Tensor
 
 
 def reference(x: Tensor, weight: Tensor, norm: NormParameters) -> tuple[Tensor, Tensor]:
-    return batch_norm.reference(widened(x @ weight.T), norm)
+    return batch_norm.reference(widened(x @ weight.to(x.dtype).T), norm)
 
 
 class _LinearNorm(FusedLayer):

@@ -101,7 +101,6 @@ def _gradient_kernel(
 def _moments_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(inputs[0], output[1])
     ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
     ctx.orders = inputs[1]
 
 

@@ -40,7 +40,16 @@ def make_views(
     require_shape("stored", stored, "S, P, 3")
     if points < 1 or views < 1:
         raise ValueError(f"points and views must be positive, not {points} and {views}")
-    arguments = stored.float(), batch, hard, policies, step, philox.signed(seed), points, views
+    arguments = (
+        stored.detach().float(),
+        batch,
+        hard,
+        policies,
+        step,
+        philox.signed(seed),
+        points,
+        views,
+    )
     run = _operator if is_native(arguments[0]) else views_reference.make_views
     return Views(*run(*arguments, first_position))
 

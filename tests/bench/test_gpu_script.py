@@ -15,9 +15,9 @@ def test_a_part_runs_alone_and_its_result_is_never_overwritten(tmp_path):
     assert run_script("time", "--only", "edge_conv", "--out", out).returncode == 0
     written = out.read_text()
     (part,) = json.loads(written)["parts"].values()
-    case = part["measurements"][-1]
-    assert abs(case["pcssl"]["digest"] / case["textbook"]["digest"] - 1) < 1e-4
-    assert case["textbook"]["speed_up"] == case["textbook"]["ms"] / case["pcssl"]["ms"]
+    ours, peer = part["measurements"][-2:]
+    assert abs(ours["digest"] / peer["digest"] - 1) < 1e-4
+    assert peer["speed_up"] == peer["ms"] / ours["ms"]
 
     assert "exists" in run_script("time", "--out", out).stderr
     assert out.read_text() == written

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bench import textbook_tasks
-from pcssl import encoders
+from pcssl import encoders, ops
 from pcssl.errors import PcsslError
 from tests.encoders.twins import assert_same_in_training_then_frozen, make_twins, results
 from tests.fixtures.runs import narrow
@@ -100,3 +100,15 @@ def test_bad_options_are_named(name, options, message):
 def test_bad_clouds_are_named(shape, message):
     with pytest.raises(ValueError, match=message):
         encoders.create("dgcnn")(torch.zeros(shape))
+
+
+@every_encoder
+def test_half_weights_and_a_float64_default_work(name):
+    encoder, x = encoders.create(name, **narrow(name)).bfloat16().eval(), normal(2, 30, 3)
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = encoder(x)
+        with ops.use_backend("reference"):
+            assert_near(found, encoder(x), 2e-2)
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -207,6 +207,30 @@ def test_a_second_derivative_is_refused(layer):
         first.sum().backward()
 
 
+@every_layer
+def test_forward_mode_and_torch_func_get_the_same_derivative(layer):
+    (_, call), (x, tangent) = small_layer(layer, "cpu"), normal(2, 2, 20, 4)
+
+    def loss(x):
+        return call(x).square().sum()
+
+    leaf = x.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(loss(leaf), leaf)
+    assert_near(torch.func.grad(loss)(x), gradient, 1e-4)
+    assert_near(torch.func.jvp(loss, (x,), (tangent,))[1], (gradient * tangent).sum(), 1e-3)
+
+
+@every_layer
+def test_an_undefined_gradient_passes_through(layer):
+    class Blocks(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: None)
+
+    weight, call = small_layer(layer, "cpu")
+    Blocks.apply(call(normal(2, 20, 4))).sum().backward()
+    assert weight.grad is None or not weight.grad.any()
+
+
 @pytest.mark.parametrize("index", [-1, 20, 2**40])
 def test_a_neighbor_out_of_range_raises(cpu_backend, index):
     x, norm = normal(2, 20, 4), ops.NormParameters(torch.ones(6), torch.ones(6))
