@@ -7,6 +7,7 @@ from pcssl.ops.backends import backend_name, check_indices, use_backend
 from pcssl.ops.dropout import Draw, dropout
 from pcssl.ops.edge_block import edge_block
 from pcssl.ops.edge_conv import edge_conv
+from pcssl.ops.farthest_points import farthest_points
 from pcssl.ops.knn import knn
 from pcssl.ops.linear import linear
 from pcssl.ops.linear_norm import linear_norm
@@ -24,6 +25,7 @@ __all__ = [
     "dropout",
     "edge_block",
     "edge_conv",
+    "farthest_points",
     "invariance",
     "knn",
     "linear",
