@@ -46,6 +46,7 @@ def samples():
     yield "linear", (leaf(5, 3), leaf(3, 4))
     yield "dropout", (leaf(2, 3, 5), 0.5, torch.tensor(1), 3, 64, 0)
     yield "knn", (normal(2, 9, 4), 3)
+    yield "farthest_points", (normal(2, 9, 3), 4)
     yield "mixed_moments", (leaf(6, 9), [2, 3])
     yield "invariance", (leaf(6, 9), leaf(6, 9, seed=1))
     policies = policy_row(ViewPolicy(crop_probability=1, jitter_sigma=0.1)).repeat(2, 1)
