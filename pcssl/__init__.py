@@ -11,12 +11,14 @@ from pcssl.errors import PcsslError
 if TYPE_CHECKING:
     from pcssl.data.single import read_points
     from pcssl.model.file import load
+    from pcssl.workflows.finetune import finetune
     from pcssl.workflows.pretrain import pretrain
 
 __version__ = "0.1.0"
-__all__ = ["PcsslError", "__version__", "load", "pretrain", "read_points"]
+__all__ = ["PcsslError", "__version__", "finetune", "load", "pretrain", "read_points"]
 
 _FUNCTION_MODULES = {
+    "finetune": "pcssl.workflows.finetune",
     "load": "pcssl.model.file",
     "pretrain": "pcssl.workflows.pretrain",
     "read_points": "pcssl.data.single",

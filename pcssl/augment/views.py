@@ -23,7 +23,7 @@ def policy_row(policy: ViewPolicy) -> Tensor:
 
 
 class ViewMaker:
-    """Two views of each cloud, as a function of seed, step and place in the batch."""
+    """`count` views of each cloud, as a function of seed, step and place in the batch."""
 
     def __init__(
         self,
@@ -33,9 +33,10 @@ class ViewMaker:
         seed: int,
         device: torch.device | str = "cpu",
         features: tuple[str, ...] = (),
+        count: int = 2,
     ) -> None:
         self.policies = torch.stack([policy_row(easy), policy_row(hard)]).to(device)
-        self.points, self.seed, self.features = points, seed, features
+        self.points, self.seed, self.features, self.count = points, seed, features, count
 
     def __call__(
         self,
@@ -55,20 +56,27 @@ class ViewMaker:
             step,
             seed=self.seed,
             points=self.points,
+            views=self.count,
             first_position=first_position,
         )
 
     def inputs(self, stored: Tensor, indices: Tensor, step: Tensor, hard_count: Tensor) -> Tensor:
         """The (V, B, N, C) views of stored[indices], whose channels are xyz and the features."""
+        return self.inputs_and_sources(stored, indices, step, hard_count)[0]
+
+    def inputs_and_sources(
+        self, stored: Tensor, indices: Tensor, step: Tensor, hard_count: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same, and (V, B, N) the stored point behind each of theirs."""
         if not self.features:
-            return self(stored, indices, step, hard_count).xyz
+            return self(stored, indices, step, hard_count)[:2]
         clouds, rows = stored[indices], torch.arange(len(indices), device=stored.device)
         views = self(clouds[..., :3], rows, step, hard_count)
         channels = [views.xyz, clouds[rows[:, None], views.source, 3:]]
         if "normals" in self.features:
             normals, others = channels.pop().tensor_split([3], dim=-1)
             channels += [_turned_normals(normals, views.linear), others]
-        return torch.cat(channels, dim=-1)
+        return torch.cat(channels, dim=-1), views.source
 
 
 def _turned_normals(normals: Tensor, linear: Tensor) -> Tensor:

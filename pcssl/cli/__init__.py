@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pcssl import __version__
-from pcssl.cli import data, doctor, evaluate, pretrain
+from pcssl.cli import data, doctor, evaluate, finetune, pretrain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("pretrain")(pretrain.pretrain)
+app.add_typer(finetune.app, name="finetune")
 app.add_typer(evaluate.app, name="evaluate")
 app.add_typer(data.app, name="data")
 app.command("doctor")(doctor.doctor)

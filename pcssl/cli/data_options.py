@@ -33,11 +33,25 @@ Sampling = Annotated[
     str | None,
     _option("--sampling", "random|farthest", "farthest spreads the points evenly."),
 ]
-PointLabels = Annotated[
-    str | None,
-    _option("--point-labels", "FIELD", "The field, or column from 1, with each point's class."),
-]
 Variant = Annotated[
     str | None,
     _option("--variant", "NAME", "Of a benchmark: modelnet10, pb_t50_rs, area6 and so on."),
 ]
+
+
+def point_labels_option(shown: bool = True) -> Any:
+    text = "The field, or column from 1, with each point's class."
+    return Option("--point-labels", metavar="FIELD", help=text, hidden=not shown)
+
+
+def ignore_option(shown: bool) -> Any:
+    text = "A point label that means no label, as negative ones do. Repeatable."
+    return Option("--ignore", metavar="N", min=0, help=text, hidden=not shown)
+
+
+def block_size_option(shown: bool) -> Any:
+    text = "The side of the blocks that scans are cut into, in their units."
+    return Option("--block-size", metavar="SIDE", min=0, help=text, hidden=not shown)
+
+
+PointLabels = Annotated[str | None, point_labels_option()]

@@ -46,6 +46,13 @@ class Catalog:
         return replace(self, load=load, **columns)
 
 
+class Cutting(NamedTuple):
+    """A user's files are scans, to be cut into blocks of this side, in their own units."""
+
+    side: float
+    up: str
+
+
 @dataclass(frozen=True)
 class Request:
     """What a layout is asked for. `sampling` is None unless the user or a model chose it."""
@@ -56,6 +63,7 @@ class Request:
     point_labels: str | None = None
     variant: str | None = None
     progress: bool = True
+    cutting: Cutting | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from pcssl.data.rows import Indices as Indices
 Texts = NDArray[np.object_]
 UNLABELLED = -1
 POINT_LABEL = "label"
+# Of a block's points: where they lie in their room or scan, from 0 to 1 along each axis.
+ROOM_POSITION = "room_position"
 
 # What sampling learns of each shape, in the units and axes of its file.
 FACTS = np.dtype(

@@ -21,8 +21,10 @@ from pcssl.data.catalog import (
 from pcssl.data.clouds import UNLABELLED, Indices, Skipped
 from pcssl.data.options import Up
 from pcssl.data.sampling import Sampler
+from pcssl.data.scenes import ScanCutter
 from pcssl.data.store import Store
 from pcssl.data.tree import Folder, stamp_of
+from pcssl.data.workers import FileSampler
 
 _SIDE_FILE = re.compile(
     r"(readme|licen[cs]e|copying|changelog|requirements)\b.*\.txt$", re.IGNORECASE
@@ -40,6 +42,11 @@ def sampler_for(request: Request) -> Sampler:
     return Sampler(
         request.points, request.sampling or "random", request.features, request.point_labels
     )
+
+
+def _sampler_or_cutter(request: Request) -> FileSampler:
+    sampler = sampler_for(request)
+    return ScanCutter(sampler, *request.cutting) if request.cutting else sampler
 
 
 def file_catalog(
@@ -69,7 +76,10 @@ def file_catalog(
 def open_file(path: Path, request: Request) -> Source:
     """One shape, or one stack of clouds."""
     store = Store(
-        path.parent, {path.name: stamp_of(path.stat())}, sampler_for(request), request.progress
+        path.parent,
+        {path.name: stamp_of(path.stat())},
+        _sampler_or_cutter(request),
+        request.progress,
     )
     catalog = file_catalog(store, [path.name], [TRAIN], [UNLABELLED])
     return Source(
@@ -108,7 +118,10 @@ def open_folder(tree: Folder, request: Request) -> Source | None:
     if set(splits) == {TRAIN}:
         splits = _splits_of_stacks(names) or splits
     catalog = file_catalog(
-        Store(tree.path, stamps, sampler_for(request), request.progress), names, splits, labels
+        Store(tree.path, stamps, _sampler_or_cutter(request), request.progress),
+        names,
+        splits,
+        labels,
     )
     closed = [
         Skipped(prefix, f"cannot be listed: {f.error}.") for prefix, f in tree.walk() if f.error

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pcssl.data.archives import is_archive, unpack
-from pcssl.data.catalog import Request, Source
+from pcssl.data.catalog import Cutting, Request, Source
 from pcssl.data.dataset import DataSet
 from pcssl.data.demo import DEMO, demo_source
 from pcssl.data.folder import open_file, open_folder
@@ -37,6 +37,7 @@ def open_data(
     points: int = STORED_POINTS,
     progress: bool = True,
     resampling: bool = False,
+    cutting: Cutting | None = None,
 ) -> DataSet:
     """Find what `source` holds. No cloud is read until a split is asked for.
 
@@ -48,6 +49,7 @@ def open_data(
         points: how many to sample from each file.
         progress: show progress on stderr.
         resampling: the caller applies `options.sampling` to clouds that are already sampled.
+        cutting: cut a user's files into blocks with z up, in place of sampling each whole.
     """
     options = options or DataOptions()
     if not 1 <= points <= MOST_POINTS:
@@ -63,6 +65,7 @@ def open_data(
         options.point_labels,
         options.variant,
         progress,
+        cutting,
     )
     found = _find(source, request, table)
     _check_options(found, options, resampling)

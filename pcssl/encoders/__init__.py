@@ -19,6 +19,8 @@ ENCODERS = Registry(
         "pointnet-semseg": "pcssl.encoders.pointnet_segmentation:ScenePointNet",
     },
 )
+# Those that give features for each point.
+TRUNKS = tuple(name for name in ENCODERS.names if name.endswith("seg"))
 
 
 def create(name: str, **options: Any) -> "Encoder":

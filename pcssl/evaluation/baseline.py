@@ -26,9 +26,13 @@ def untrained_encoder(
     """
     with seeded_weights(seed):
         encoder = encoders.create(architecture.name, **architecture.options)
-    sample = np.random.default_rng(seed).permutation(len(clouds))[:CALIBRATION_CLOUDS]
-    calibrate(encoder.to(device), clouds[sample])
+    calibrate_on_sample(encoder.to(device), clouds, seed)
     return encoder.eval()
+
+
+def calibrate_on_sample(encoder: nn.Module, clouds: Array, seed: int) -> None:
+    sample = np.random.default_rng(seed).permutation(len(clouds))[:CALIBRATION_CLOUDS]
+    calibrate(encoder, clouds[sample])
 
 
 def calibrate(encoder: nn.Module, clouds: NDArray[np.float32]) -> None:

@@ -16,12 +16,12 @@ class Objective(NamedTuple):
     Attributes:
         loss: the scalar to minimise.
         terms: its unweighted scalar terms, for the log; the same keys on every step.
-        embedding: (B, D) outputs of the head, whose rank shows a collapse.
+        embedding: (B, D) outputs of the head, whose rank shows a collapse; None with labels.
     """
 
     loss: Tensor
     terms: dict[str, Tensor]
-    embedding: Tensor
+    embedding: Tensor | None = None
 
 
 class Method(nn.Module):

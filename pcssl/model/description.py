@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from pcssl.data.clouds import ROOM_POSITION
+from pcssl.data.options import FEATURE_CHANNELS
 from pcssl.data.preprocessing import Preprocessing
 from pcssl.errors import PcsslError
 from pcssl.schema import Table
@@ -31,27 +33,84 @@ class Component(BaseModel):
 
 
 class Origin(Table):
-    """How the weights were made. It holds no path, so that a model can be shared."""
+    """How the weights were made. It holds no path, so that a model can be shared.
 
-    data: str
-    clouds: int
-    seed: int
-    steps: int
-    device: str
-    backend: str
+    Of an imported checkpoint, only its file name and SHA-256 are known: `imported_from`.
+    """
+
+    data: str = "unknown data"
+    clouds: int = 0
+    seed: int = 0
+    steps: int = 0
+    device: str = ""
+    backend: str = ""
     versions: dict[str, str]
-    settings: dict[str, Any]
+    settings: dict[str, Any] = Field(default_factory=dict)
     initialized_from: "Origin | None" = None
+    imported_from: dict[str, str] | None = None
+
+
+class Blocks(Table):
+    """How a scan becomes the network's input.
+
+    Attributes:
+        side: of a block, in the units of a user's files.
+        room_position: whether a point's place in its scan follows the features.
+        network_up: the input's up axis. The field's checkpoints have z.
+    """
+
+    side: PositiveFloat = 1.0
+    room_position: bool = False
+    network_up: Literal["y", "z"] = "y"
+
+
+class Labelling(Table):
+    """Where a head's labels came from, so that it is scored on the like.
+
+    Attributes:
+        variant: the benchmark's form, or the area that was held out.
+        point_labels: the field of a user's files.
+        ignored: the values of that field that mean "no label".
+    """
+
+    variant: str | None = None
+    point_labels: str | None = None
+    ignored: tuple[int, ...] = ()
 
 
 class Description(Table):
+    """Attributes:
+    task: what the head does; "pretrain" is an encoder alone.
+    method: that of a pre-training run.
+    class_names: the head's outputs, or else the classes of the training data.
+    categories: for part segmentation, those that the network is told, each with its parts.
+    """
+
     format_version: int = FORMAT_VERSION
-    task: Literal["pretrain"] = "pretrain"
+    task: Literal["pretrain", "classify", "partseg", "semseg"] = "pretrain"
     encoder: Component
-    method: Component
+    method: Component | None = None
     preprocessing: Preprocessing
+    blocks: Blocks | None = None
     class_names: tuple[str, ...]
+    categories: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    labelling: Labelling = Labelling()
     origin: Origin
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        """The encoder's inputs in order, each with its number of channels."""
+        features = {str(name): FEATURE_CHANNELS[name] for name in self.preprocessing.features}
+        position = {ROOM_POSITION: 3} if self.blocks and self.blocks.room_position else {}
+        return {"xyz": 3} | features | position
+
+    def require_whole_shapes(self) -> None:
+        """Refuse to treat a network for blocks of scans as one for shapes."""
+        if self.blocks:
+            raise PcsslError(
+                f"This model takes blocks of scans ({', '.join(self.inputs)}), not whole shapes. "
+                "Use it with `pcssl evaluate semseg` or `pcssl finetune semseg`."
+            )
 
 
 def find_model_file(model: str | Path) -> Path:
@@ -72,7 +131,8 @@ def damaged(path: Path, cause: object) -> PcsslError:
     """The error for a model file that cannot be used."""
     return PcsslError(
         f"{path} is damaged or is not a pcssl model ({cause}). "
-        f"Pass a whole {MODEL_FILE} that `pcssl pretrain` wrote."
+        f"Pass a whole {MODEL_FILE} that pcssl wrote, or convert another project's checkpoint with "
+        "`pcssl import`."
     )
 
 

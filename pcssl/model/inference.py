@@ -19,6 +19,10 @@ def device_of(module: nn.Module) -> torch.device:
     return next(module.parameters()).device
 
 
+def clouds_per_batch(device: torch.device, points: int) -> int:
+    return max(1, _BATCH_POINTS.get(device.type, _BATCH_POINTS["cpu"]) // points)
+
+
 @contextmanager
 def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
     """Switch `module` to training or evaluation, then give each layer its own mode back."""
@@ -34,7 +38,7 @@ def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
 def extract_features(encoder: nn.Module, clouds: Array) -> NDArray[np.float32]:
     """Encode (S, N, C) clouds as they are into (S, F), leaving the encoder unchanged."""
     device = device_of(encoder)
-    size = max(1, _BATCH_POINTS.get(device.type, _BATCH_POINTS["cpu"]) // clouds.shape[1])
+    size = clouds_per_batch(device, clouds.shape[1])
     with torch.no_grad(), in_mode(encoder, training=False):
         features = [
             encoder(torch.tensor(clouds[start : start + size], device=device)).float().cpu()

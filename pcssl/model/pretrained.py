@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from os import PathLike
 
@@ -17,6 +17,7 @@ from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 from pcssl.model.description import Description
 from pcssl.model.inference import extract_features
+from pcssl.model.network import Network
 
 Cloud = str | PathLike[str] | ArrayLike | torch.Tensor
 
@@ -31,15 +32,20 @@ class Model:
         encoder: the trainable torch module, (B, N, C) -> (B, F). It does no preprocessing.
         description: the architecture, preprocessing, class names and origin.
         method_state: the weights of the pre-training heads.
+        network: of a fine-tuned model, the encoder with its head. It gives `.logits`.
+        seen: a key for each cloud and group whose labels it was trained on.
     """
 
     encoder: Encoder
     description: Description
-    method_state: dict[str, torch.Tensor]
+    method_state: dict[str, torch.Tensor] = field(default_factory=dict)
+    network: Network | None = None
+    seen: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __repr__(self) -> str:
-        encoder, method = self.description.encoder.name, self.description.method.name
-        return f"Model({encoder}, {method} on {self.description.origin.data})"
+        about = self.description
+        training = about.method.name if about.method else about.task
+        return f"Model({about.encoder.name}, {training} on {about.origin.data})"
 
     def embed(
         self, clouds: Cloud | Iterable[Cloud], points: int | None = None, *, up: str | None = None
@@ -54,6 +60,7 @@ class Model:
             points: the most to take of each; by default the model's own count.
             up: the clouds' up axis, if it is not that of the training data's files.
         """
+        self.description.require_whole_shapes()
         limit = self.description.preprocessing.points if points is None else points
         if limit < self.encoder.min_points:
             raise PcsslError(f"points is {limit}; pass {self.encoder.min_points} or more.")

@@ -10,8 +10,8 @@ from pcssl.encoders import ENCODERS
 from pcssl.errors import PcsslError, nearest_hint
 from pcssl.files import read_text
 from pcssl.recipes import PUBLISHED, recipe_names
-from pcssl.recipes.settings import PretrainSettings
 from pcssl.recipes.tables import Tables, merge, nest
+from pcssl.schema import Table
 
 FORMAT_KEY = "pcssl_format"
 FORMAT_VERSION = 1
@@ -35,11 +35,11 @@ class Recipe:
         return merge(self.common, self.for_encoder.get(encoder, {}))
 
 
-def find_recipe(recipe: str | Path) -> Recipe:
+def find_recipe(recipe: str | Path, task: str = "") -> Recipe:
     """Read a published recipe by name, or a TOML file by path."""
-    names = recipe_names()
+    names = recipe_names(task)
     if recipe in names:
-        return read_recipe(PUBLISHED / f"{recipe}.toml")
+        return read_recipe(PUBLISHED / task / f"{recipe}.toml")
     path = Path(recipe).expanduser()
     if not path.is_file():
         raise PcsslError(
@@ -75,7 +75,7 @@ def _encoder_sections(path: Path, sections: object) -> dict[str, Tables]:
     return {name: nest(section) for name, section in sections.items()}
 
 
-def recipe_text(settings: PretrainSettings) -> str:
+def recipe_text(settings: Table) -> str:
     """Every setting, as a recipe that repeats the run."""
     header = {FORMAT_KEY: FORMAT_VERSION, "standalone": True}
     return tomli_w.dumps(header | settings.model_dump(mode="json", exclude_none=True))

@@ -34,7 +34,7 @@ def resolve(
     chosen = Recipe() if recipe is None else find_recipe(recipe)
     user = nest(overrides or {})
     explicit = merge(chosen.common, user)
-    paths = _absolute_paths(explicit)
+    paths = absolute_paths(explicit)
     inherited = _inherited(paths["init"]) if "init" in paths else {}
 
     named = merge(inherited, explicit)
@@ -47,26 +47,26 @@ def resolve(
         )
 
     defaults = [] if chosen.standalone else _defaults(names["method"], explicit.get("data", DEMO))
-    recipes = (*defaults, Recipe(inherited), Recipe(_implied(chosen.common)), chosen)
-    layers = [each.tables(names["encoder"]) for each in recipes] + [_implied(user)]
+    recipes = (*defaults, Recipe(inherited), Recipe(implied_by_data(chosen.common)), chosen)
+    layers = [each.tables(names["encoder"]) for each in recipes] + [implied_by_data(user)]
     components = {kind: {"name": name} for kind, name in names.items()}
-    return validate(merge(*(_only_for(names, layer) for layer in layers), user, components, paths))
+    return validate(merge(*(only_for(names, layer) for layer in layers), user, components, paths))
 
 
-def _implied(tables: Tables) -> Tables:
+def implied_by_data(tables: Tables, views: str = "views.easy") -> Tables:
     """What up, scale and features mean for the views and the encoder, unless set beside them."""
     options = DataOptions.checked(**{key: tables.get(key) for key in ("up", "scale", "features")})
     implied: dict[str, Any] = {}
     if options.up == "none":
-        implied["views.easy.rotation"] = "any"
+        implied[f"{views}.rotation"] = "any"
     if options.scale == "keep":
-        implied |= {"views.easy.normalize": False, "views.easy.scale": [1, 1]}
+        implied |= {f"{views}.normalize": False, f"{views}.scale": [1, 1]}
     if options.features is not None:
         implied["encoder.in_channels"] = channel_count(options.features)
     return nest(implied)
 
 
-def _absolute_paths(tables: Tables) -> dict[str, str]:
+def absolute_paths(tables: Tables) -> dict[str, str]:
     """The data, its labels and the starting model, such that config.toml works from any folder."""
     paths = {}
     for key in ("data", "labels", "init"):
@@ -81,7 +81,8 @@ def _absolute_paths(tables: Tables) -> dict[str, str]:
 
 def _inherited(init: str) -> Tables:
     description = read_description(find_model_file(init))
-    return description.model_dump(mode="json", include={"method", "encoder"})
+    description.require_whole_shapes()
+    return description.model_dump(mode="json", include={"method", "encoder"}, exclude_none=True)
 
 
 def _name(registry: Registry, tables: Tables, default: str | None = None) -> str:
@@ -98,7 +99,7 @@ def _defaults(method: str, data: str) -> list[Recipe]:
     return [read_recipe(DEFAULTS / f"{name}.toml") for name in names]
 
 
-def _only_for(names: Mapping[str, str], layer: Tables) -> Tables:
+def only_for(names: Mapping[str, str], layer: Tables) -> Tables:
     """Drop the options that a layer gives for another encoder or method than the chosen one."""
     return {
         key: value

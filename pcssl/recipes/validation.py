@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -18,10 +19,17 @@ _COMPONENT_OPTIONS: dict[str, Mapping[str, type[BaseModel]]] = {
 }
 
 
-def validate(tables: Tables) -> PretrainSettings:
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def checked_settings(schema: type[Settings], tables: Tables) -> Settings:
     """Check `tables`, whose method and encoder are known names, and fill in what is left out."""
-    models = {kind: options[tables[kind]["name"]] for kind, options in _COMPONENT_OPTIONS.items()}
-    _check_keys(tables, list(_known_keys(PretrainSettings, models | {"views.hard": ViewPolicy})))
+    models = {
+        kind: options[tables[kind]["name"]]
+        for kind, options in _COMPONENT_OPTIONS.items()
+        if kind in schema.model_fields
+    }
+    _check_keys(tables, list(_known_keys(schema, models | {"views.hard": ViewPolicy})))
     components = {}
     for kind, model in models.items():
         options = dict(tables[kind])
@@ -29,7 +37,11 @@ def validate(tables: Tables) -> PretrainSettings:
         with _explained(kind):
             components[kind] = {"name": name} | model(**options).model_dump(mode="json")
     with _explained():
-        settings = PretrainSettings.model_validate(tables | components)
+        return schema.model_validate(tables | components)
+
+
+def validate(tables: Tables) -> PretrainSettings:
+    settings = checked_settings(PretrainSettings, tables)
     with _explained("views", "hard"):
         hard = settings.views.hard_policy.model_dump(mode="json", include=set(settings.views.hard))
     return settings.model_copy(update={"views": settings.views.model_copy(update={"hard": hard})})

@@ -96,8 +96,9 @@ class _Meter:
                 f"Training diverged by step {steps}: {', '.join(broken)} became NaN or infinite. "
                 "Lower optimizer.lr, and check that the clouds are scaled to about the unit sphere."
             )
+        if self._step.embedding is not None:
+            means["effective_rank"] = effective_rank(self._step.embedding)
         return means | {
-            "effective_rank": effective_rank(self._step.embedding),
             "clouds_per_second": count * self._batch_size / (now - self._window_start),
             "seconds": now - self._run_start,
         }

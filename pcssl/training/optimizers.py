@@ -1,6 +1,7 @@
 """Fused optimisers whose learning rate is a tensor."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from torch import Tensor, nn, optim
 
@@ -8,7 +9,9 @@ from pcssl.training.options import OptimizerOptions
 
 
 def create_optimizer(
-    parameters: Iterable[nn.Parameter], options: OptimizerOptions, lr: Tensor
+    parameters: Iterable[nn.Parameter] | Iterable[dict[str, Any]],
+    options: OptimizerOptions,
+    lr: Tensor,
 ) -> optim.Optimizer:
     """Build an optimiser that reads the 0-d `lr` on every step, so it can change in place."""
     decay = options.weight_decay

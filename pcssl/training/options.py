@@ -40,3 +40,12 @@ class LoopOptions(Table):
     log_every: PositiveInt = 50
     optimizer: OptimizerOptions = OptimizerOptions()
     schedule: ScheduleOptions = ScheduleOptions()
+
+
+class SupervisedOptions(LoopOptions):
+    """What training with labels adds. `label_smoothing` is the share of the wrong classes."""
+
+    freeze: bool = False
+    encoder_lr_factor: PositiveFloat = 1.0
+    label_smoothing: float = Field(default=0.0, ge=0, lt=0.5)
+    orthogonality_weight: NonNegativeFloat = 1e-3

@@ -14,6 +14,9 @@ _SHOWN = {
     "loss": "loss {:.4f}",
     "effective_rank": "rank {:.1f}",
     "probe_accuracy": "probe {:.1f}%",
+    "train_accuracy": "train accuracy {:.1f}%",
+    "validation_accuracy": "validation accuracy {:.1f}%",
+    "validation_miou": "validation mIoU {:.1f}%",
 }
 
 

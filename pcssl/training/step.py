@@ -16,15 +16,21 @@ class Step:
     the device, so that it can be recorded once and replayed. `load` sets its inputs.
     """
 
-    embedding: Tensor
+    embedding: Tensor | None = None
 
     def __init__(self, task: Task, options: LoopOptions) -> None:
         self.task = task
         self.device = device_of(task)
         self.indices = torch.zeros(options.batch_size, dtype=torch.int64, device=self.device)
         self.number = torch.zeros((), dtype=torch.int64, device=self.device)
-        self.lr = torch.tensor(options.optimizer.lr, dtype=torch.float32, device=self.device)
-        self.optimizer = create_optimizer(task.parameters(), options.optimizer, self.lr)
+        groups = task.parameter_groups()
+        peak = torch.tensor(options.optimizer.lr, dtype=torch.float32, device=self.device)
+        self._rates = [(peak * group.lr_factor, group.lr_factor) for group in groups]
+        listed = [
+            {"params": group.parameters, "lr": rate}
+            for group, (rate, _) in zip(groups, self._rates, strict=True)
+        ]
+        self.optimizer = create_optimizer(listed, options.optimizer, peak)
         self._in_bfloat16 = options.precision == "bfloat16"
         self._names: tuple[str, ...] = ()
         self._sums: Tensor | None = None
@@ -32,7 +38,8 @@ class Step:
     def load(self, indices: Tensor, number: int, lr: float) -> None:
         self.indices.copy_(indices)
         self.number.fill_(number)
-        self.lr.fill_(lr)
+        for rate, factor in self._rates:
+            rate.fill_(lr * factor)
 
     def run(self) -> None:
         self.optimizer.zero_grad()
@@ -43,7 +50,8 @@ class Step:
         with torch.no_grad():
             self.task.after_step(self.number)
             self._accumulate({"loss": objective.loss, **objective.terms})
-        self.embedding = objective.embedding.detach()
+        if objective.embedding is not None:
+            self.embedding = objective.embedding.detach()
 
     def take_sums(self) -> dict[str, float]:
         """The loss and its terms, summed since the last call. This waits for the device."""

@@ -1,6 +1,7 @@
 """What the loop trains."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,18 @@ from pcssl.training.feed import Feed
 from pcssl.training.plan import Plan
 
 
+class ParameterGroup(NamedTuple):
+    """Parameters that learn at `lr_factor` times the scheduled rate."""
+
+    parameters: list[nn.Parameter]
+    lr_factor: float = 1.0
+
+
 class Task(nn.Module):
     """Networks and data that turn a batch of cloud indices into a loss."""
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [ParameterGroup(list(self.parameters()))]
 
     def prepare(self, step: int, batch: Indices, plan: Plan) -> Mapping[str, float]:
         """Write what the step needs into the task's tensors, and return values for the log."""

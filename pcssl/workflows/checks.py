@@ -1,7 +1,6 @@
 """Whether data and encoder fit each other."""
 
 from pcssl.data import Clouds
-from pcssl.data.options import channel_count
 from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 
@@ -17,11 +16,7 @@ def check_features(trained: tuple[str, ...], found: tuple[str, ...]) -> None:
 
 def check_encoder_input(encoder: Encoder, clouds: Clouds, points: int) -> None:
     """Refuse clouds, of which `points` are used, that `encoder` cannot take."""
-    channels, least, stored_points = (
-        channel_count(clouds.features),
-        encoder.min_points,
-        clouds.points,
-    )
+    channels, least, stored_points = clouds.inputs.shape[2], encoder.min_points, clouds.points
     if encoder.in_channels != channels:
         raise PcsslError(
             f"The encoder takes {encoder.in_channels} channels, but the clouds have {channels} "

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from pcssl import encoders, methods
 from pcssl.encoders.base import Encoder
-from pcssl.errors import PcsslError
 from pcssl.methods.base import Method
-from pcssl.model.description import Component
+from pcssl.model.description import Description
 from pcssl.model.placement import seeded_weights
 from pcssl.model.pretrained import Model
+from pcssl.model.transfer import fill_from
 from pcssl.recipes.settings import PretrainSettings
 
 logger = logging.getLogger(__name__)
@@ -27,27 +27,20 @@ def create_networks(settings: PretrainSettings) -> tuple[Encoder, Method]:
     return encoder, method
 
 
-def go_on_from(start: Model, encoder: nn.Module, method: Method, wanted: PretrainSettings) -> None:
-    """Copy the weights of `start`: all of the encoder's, and the heads' if they all fit."""
-    weights = start.encoder.state_dict()
-    if not _fits(encoder, weights):
-        raise PcsslError(
-            f"The model {wanted.init} is a {_summary(start.description.encoder)}, but the "
-            f"settings ask for a {_summary(wanted.encoder)}. "
-            "Leave the encoder and its widths out of the settings to keep the model's."
-        )
-    encoder.load_state_dict(weights)
-    if start.description.method.name == wanted.method.name and _fits(method, start.method_state):
+def go_on_from(
+    start: Model, source: str, wanted: Description, encoder: Encoder, method: Method
+) -> None:
+    """Copy what fits of the encoder of `start`, and its heads if the whole of both does."""
+    transfer = fill_from(start, source, wanted, encoder)
+    before = start.description.method
+    same_method = before and wanted.method and before.name == wanted.method.name
+    keeps_heads = same_method and not transfer.new and _fits(method, start.method_state)
+    if keeps_heads:
         method.load_state_dict(start.method_state)
-        logger.info("Going on from the encoder and the heads of %s.", wanted.init)
-    else:
-        logger.info("Going on from the encoder of %s, with new heads.", wanted.init)
+    heads = "its heads" if keeps_heads else "new heads"
+    logger.info(f"Going on from {source}, with {heads}: {transfer}")
 
 
 def _fits(module: nn.Module, weights: Mapping[str, Tensor]) -> bool:
     shapes = {key: tensor.shape for key, tensor in module.state_dict().items()}
     return shapes == {key: tensor.shape for key, tensor in weights.items()}
-
-
-def _summary(encoder: Component) -> str:
-    return f"{encoder.name} of widths {encoder.options['widths']}"

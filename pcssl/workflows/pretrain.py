@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcssl.errors import PcsslError
-from pcssl.model.description import find_model_file
 from pcssl.recipes.resolve import resolve
 from pcssl.recipes.tables import merge, nest
 from pcssl.workflows.run_folder import RunFolder
@@ -93,16 +92,8 @@ def pretrain(
     overrides = merge(nest(settings or {}), nest(given))
     resolved = resolve(recipe, overrides)
 
-    if out is None:
-        folder = RunFolder.fresh(f"{resolved.method.name}-{resolved.encoder.name}")
-    else:
-        folder = RunFolder(Path(out).expanduser(), force)
-    if resolved.init and find_model_file(resolved.init).resolve() == folder.model.resolve():
-        raise PcsslError(
-            f"This run would replace {folder.model}, the model that it starts from. "
-            "Pass --out a new folder."
-        )
-    folder.check()
+    label = f"{resolved.method.name}-{resolved.encoder.name}"
+    folder = RunFolder.chosen(out, label, force, resolved.init)
 
     resolved, data_set = open_for_training(recipe, overrides, progress)
     clouds = data_set.read("train")

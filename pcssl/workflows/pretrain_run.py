@@ -1,14 +1,12 @@
 """A pre-training run whose settings, data and folder have been checked."""
 
 import logging
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pcssl import __version__
 from pcssl.augment.views import ViewMaker
 from pcssl.data import DEMO, Clouds, DataSet
 from pcssl.data.clouds import Skipped
@@ -20,14 +18,14 @@ from pcssl.ops import backend_name
 from pcssl.recipes.recipe import recipe_text
 from pcssl.recipes.settings import PretrainSettings
 from pcssl.training.feed import feed_for
-from pcssl.training.loop import Callback, Record, train
-from pcssl.training.metrics_log import MetricsLog
+from pcssl.training.loop import Record
 from pcssl.training.periodic_probe import periodic_probe
 from pcssl.training.plan import Plan
-from pcssl.training.progress import ProgressDisplay
 from pcssl.training.task import Pretraining
-from pcssl.workflows.checks import check_encoder_input, check_features
+from pcssl.workflows.checks import check_encoder_input
+from pcssl.workflows.logged_training import train_and_log
 from pcssl.workflows.networks import create_networks, go_on_from
+from pcssl.workflows.provenance import versions
 from pcssl.workflows.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -58,7 +56,7 @@ class PretrainResult:
         return {
             "run": str(self.folder),
             "model": str(self.model_file),
-            "method": description.method.name,
+            "method": self.settings.method.name,
             "encoder": description.encoder.name,
             **description.origin.model_dump(include={"data", "clouds", "device", "backend"}),
             "skipped": [each._asdict() for each in self.skipped],
@@ -74,9 +72,10 @@ def run_pretraining(
     encoder, method = create_networks(settings)
     check_encoder_input(encoder, clouds, settings.points)
     start = load(settings.init) if settings.init else None
+    plan = Plan(settings, len(clouds))
+    description = _describe(settings, data, clouds, plan, device, start)
     if start is not None:
-        check_features(start.description.preprocessing.features, clouds.features)
-        go_on_from(start, encoder, method, settings)
+        go_on_from(start, str(settings.init), description, encoder, method)
 
     views = settings.views
     view_maker = ViewMaker(
@@ -84,22 +83,17 @@ def run_pretraining(
     )
     feed = feed_for(clouds.inputs, settings.batch_size, device)
     task = Pretraining(encoder, method, feed, view_maker, settings.curriculum)
-    plan = Plan(settings, len(clouds))
-    description = _describe(settings, data, clouds, plan, device, start)
 
     folder.begin(recipe_text(settings), clouds.skipped)
     _announce(settings, data, description.origin, clouds, folder)
-    callbacks: list[Callback] = [MetricsLog(folder.metrics)]
     probe_points = min(settings.points, description.preprocessing.points)
-    if probe := periodic_probe(encoder, clouds, probe_points, settings.probe, plan):
-        callbacks.append(probe)
-    with ExitStack() as stack:
-        if progress:
-            callbacks.append(stack.enter_context(ProgressDisplay(plan)))
-        metrics = train(task, plan, callbacks)
+    probe = periodic_probe(encoder, clouds, probe_points, settings.probe, plan)
+    metrics = train_and_log(task, plan, folder, [probe] if probe else [], progress)
 
     task.zero_grad()
     model = Model(encoder.eval(), description, method.state_dict())
+    if start is not None:
+        model = replace(model, seen=start.seen)
     save(model, folder.model)
     return PretrainResult(folder.path, folder.model, model, settings, metrics, clouds.skipped)
 
@@ -120,7 +114,7 @@ def _describe(
         steps=plan.total_steps,
         device=str(device),
         backend=backend_name(device),
-        versions={"pcssl": __version__, "torch": str(torch.__version__)},
+        versions=versions(),
         settings=settings.model_dump(mode="json", exclude=recorded_elsewhere),
         initialized_from=start.description.origin if start else None,
     )

@@ -1,17 +1,17 @@
 """The folder that a run writes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pcssl.data.clouds import Skipped
 from pcssl.errors import PcsslError
 from pcssl.files import read_text, replacing
-from pcssl.model.description import MODEL_FILE
+from pcssl.model.description import MODEL_FILE, find_model_file
 
 RUNS = Path("runs")
 # Tells a run's config.toml from a user's file of that name.
@@ -32,6 +32,18 @@ class RunFolder:
         paths = (RUNS / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
         return cls(next(path for path in paths if not path.exists()))
 
+    @classmethod
+    def chosen(cls, out: str | Path | None, label: str, force: bool, init: str | None) -> Self:
+        """The checked folder for a run that starts from the model `init`."""
+        folder = cls.fresh(label) if out is None else cls(Path(out).expanduser(), force)
+        if init and find_model_file(init).resolve() == folder.model.resolve():
+            raise PcsslError(
+                f"This run would replace {folder.model}, the model that it starts from. "
+                "Pass --out a new folder."
+            )
+        folder.check()
+        return folder
+
     @property
     def config(self) -> Path:
         return self.path / "config.toml"
@@ -48,13 +60,21 @@ class RunFolder:
     def skipped(self) -> Path:
         return self.path / "skipped.json"
 
+    @property
+    def scores(self) -> Path:
+        return self.path / "scores.json"
+
+    def write_scores(self, fields: Mapping[str, Any]) -> None:
+        with replacing(self.scores) as scratch:
+            scratch.write_text(json.dumps({"format_version": 1, **fields}) + "\n")
+
     def check(self) -> None:
         """Refuse a place where the run would harm anything but, when forced, an earlier run."""
         if not self.path.exists():
             return
         if not self.path.is_dir():
             raise PcsslError(f"{self.path} is a file. Pass --out a new folder.")
-        files = self.config, self.metrics, self.model, self.skipped
+        files = self.config, self.metrics, self.model, self.skipped, self.scores
         taken = [file for file in files if file.exists()]
         if taken and not self._holds_run():
             raise PcsslError(
@@ -77,6 +97,7 @@ class RunFolder:
             self.model.unlink(missing_ok=True)
             self.metrics.unlink(missing_ok=True)
             self.skipped.unlink(missing_ok=True)
+            self.scores.unlink(missing_ok=True)
             with replacing(self.config) as scratch:
                 scratch.write_text(_FIRST_LINE + config_text, encoding="utf-8")
             if skipped:

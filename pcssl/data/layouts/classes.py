@@ -43,3 +43,7 @@ PART_COUNTS = {
     "skateboard": 3, "table": 3,
 }  # fmt: skip
 PARTS = tuple(f"{name}/{part}" for name, count in PART_COUNTS.items() for part in range(count))
+PARTS_BY_CATEGORY = {
+    name: tuple(number for number, part in enumerate(PARTS) if part.startswith(f"{name}/"))
+    for name in PART_COUNTS
+}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pcssl.data.blocks import BLOCK_POINTS, LEAST_POINTS, block_coordinates, draw_blocks
 from pcssl.data.catalog import TEST, TRAIN, Catalog, Loaded, Request, Source, splits_in, texts
-from pcssl.data.clouds import FACTS, POINT_LABEL, UNLABELLED, Indices
+from pcssl.data.clouds import FACTS, POINT_LABEL, ROOM_POSITION, UNLABELLED, Indices
 from pcssl.data.folder import file_catalog
 from pcssl.data.layouts import lists
 from pcssl.data.layouts.classes import S3DIS
@@ -30,7 +30,7 @@ _DEFAULT = "area5"
 _AREA = re.compile(r"area_(\d)", re.IGNORECASE)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 # The field's nine channels.
-_CHANNELS = {"xyz": slice(0, 3), "color": slice(3, 6), "room_position": slice(6, 9)}
+_CHANNELS = {"xyz": slice(0, 3), "color": slice(3, 6), ROOM_POSITION: slice(6, 9)}
 
 
 def open_blocks(folder: Folder, request: Request) -> Source | None:

@@ -1,0 +1,43 @@
+"""A fine-tuned network's logits for clouds that are already preprocessed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pcssl.data.clouds import Clouds, Indices
+from pcssl.data.rows import Array
+from pcssl.encoders.tasks import Classifier, Segmenter
+from pcssl.model.inference import clouds_per_batch, device_of, encode_clouds, in_mode
+
+
+def class_logits(network: Classifier, clouds: Clouds) -> NDArray[np.float32]:
+    """(S, classes)."""
+    features = torch.from_numpy(encode_clouds(network.encoder, clouds)).to(device_of(network))
+    with torch.no_grad(), in_mode(network, training=False):
+        return np.asarray(network.head(features).cpu())
+
+
+def point_logits(
+    network: Segmenter, clouds: Array, categories: Indices | None, points: int
+) -> Iterator[NDArray[np.float32]]:
+    """The (P, classes) logits of each of the (S, P, C) clouds, for every one of its points.
+
+    Neighbourhoods and maxima change with density, so a cloud of more than `points` is dealt at
+    random into passes of that many. The last pass is filled up from the first.
+    """
+    device, stored = device_of(network), clouds.shape[1]
+    points = min(points, stored)
+    passes = -(-stored // points)
+    order = np.random.default_rng(0).permutation(stored) if passes > 1 else np.arange(stored)
+    dealt, undo = np.resize(order, passes * points), np.argsort(order)
+    size = clouds_per_batch(device, len(dealt))
+    for start in range(0, len(clouds), size):
+        batch = torch.tensor(clouds[start : start + size][:, dealt], device=device)
+        category = None
+        if categories is not None:
+            category = torch.tensor(categories[start : start + size].repeat(passes), device=device)
+        with torch.no_grad(), in_mode(network, training=False):
+            logits = network(batch.reshape(-1, points, batch.shape[2]), category).logits
+        yield from logits.reshape(len(batch), len(dealt), -1).cpu().numpy()[:, undo]

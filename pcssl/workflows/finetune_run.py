@@ -1,0 +1,214 @@
+"""A fine-tuning run whose settings, data and folder have been checked."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcssl.augment.views import ViewMaker
+from pcssl.data import DEMO, Clouds
+from pcssl.data.catalog import VALIDATION
+from pcssl.errors import PcsslError
+from pcssl.evaluation.baseline import calibrate_on_sample
+from pcssl.evaluation.scoring import HEADLINE, score_network
+from pcssl.model.description import PROTOCOL_POINTS
+from pcssl.model.file import load, save
+from pcssl.model.inference import device_of
+from pcssl.model.network import create_network
+from pcssl.model.placement import choose_device
+from pcssl.model.pretrained import Model
+from pcssl.model.transfer import Transfer, fill_from
+from pcssl.ops import backend_name
+from pcssl.recipes.finetuning import FinetuneSettings
+from pcssl.recipes.recipe import recipe_text
+from pcssl.training.loop import Record
+from pcssl.training.plan import Plan
+from pcssl.training.supervised import Finetuning
+from pcssl.training.validation import Validation
+from pcssl.workflows.checks import check_encoder_input
+from pcssl.workflows.finetune_job import Fold, Job
+from pcssl.workflows.logged_training import train_and_log
+from pcssl.workflows.run_folder import RunFolder
+from pcssl.workflows.seen import cloud_keys, unseen
+from pcssl.workflows.task_result import TaskResult, pool, score_model
+from pcssl.workflows.task_splits import Parts
+
+logger = logging.getLogger(__name__)
+
+# The origin has these under other names, or must not have them, as they are a user's paths.
+_NOT_IN_ORIGIN = {"task", "encoder", "data", "labels", "init", "seed", "device", "hold_out"}
+
+
+@dataclass(frozen=True)
+class FinetuneResult:
+    """A finished run.
+
+    Attributes:
+        folder: the run folder, which `pcssl.load` takes.
+        settings: every resolved setting.
+        result: the scores; None with split = "none".
+        model: the trained model; None for six folds, which are in `folds`.
+        metrics: the last row of metrics.jsonl.
+        epoch: the one whose weights were kept.
+        transfer: which layers `init` filled.
+    """
+
+    folder: Path
+    settings: FinetuneSettings
+    result: TaskResult | None
+    model: Model | None = None
+    metrics: Record = field(default_factory=dict)
+    epoch: int | None = None
+    transfer: Transfer | None = None
+    folds: tuple["FinetuneResult", ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"run": str(self.folder), "task": self.settings.task}
+        scores = self.result.to_json() if self.result else {}
+        if self.model is None:
+            return fields | scores
+        return scores | {
+            **fields,
+            "model": str(RunFolder(self.folder).model),
+            "encoder": self.settings.encoder.name,
+            **self.model.description.origin.model_dump(include={"data", "clouds", "device"}),
+            "kept_epoch": self.epoch,
+            "init": self.transfer and asdict(self.transfer),
+            "training": self.metrics,
+        }
+
+
+def run_finetuning(
+    job: Job, folder: RunFolder, progress: bool, within: tuple[RunFolder, str] | None = None
+) -> FinetuneResult:
+    """Train, save and score. A run `within` another first begins that one, with its settings."""
+    settings, plan = job.settings, Plan(job.settings, len(job.parts.train))
+    model, transfer = _starting_model(job, plan)
+    network, about = model.network, model.description
+    assert network is not None
+    parts = _honest_parts(job, model)
+    views, device, features = settings.views, device_of(network), parts.train.features
+    view_maker = ViewMaker(views, views, settings.points, settings.seed, device, features, count=1)
+    task = Finetuning(network, _drawn_from(job), view_maker, settings)
+
+    if within:
+        within[0].begin(within[1])
+    folder.begin(recipe_text(settings), parts.train.skipped)
+    _announce(job, parts, model, transfer, folder)
+    validation = _validation(model, parts.validation, settings)
+    metrics = train_and_log(task, plan, folder, [validation] if validation else [], progress)
+
+    epoch = settings.epochs
+    if validation and settings.keep == "best":
+        network.load_state_dict(validation.best_state)
+        epoch = validation.best_epoch
+        origin = about.origin.model_copy(update={"steps": epoch * plan.steps_per_epoch})
+        model = replace(model, description=about.model_copy(update={"origin": origin}))
+    network.requires_grad_().eval().zero_grad()
+    save(model, folder.model)
+    result = None
+    if parts.scored is not None:
+        result = score_model(model, parts.scored, job.source, parts.split)
+        folder.write_scores(result.to_json())
+    return FinetuneResult(folder.path, settings, result, model, metrics, epoch, transfer)
+
+
+def run_folds(
+    settings: FinetuneSettings, folds: Sequence[Fold], folder: RunFolder, progress: bool
+) -> FinetuneResult:
+    runs: list[FinetuneResult] = []
+    for fold in folds:
+        within = None if runs else (folder, recipe_text(settings))
+        runs.append(run_finetuning(fold.prepare(), fold.folder, progress, within))
+    pooled = pool([run.result for run in runs if run.result])
+    folder.write_scores(pooled.to_json())
+    return FinetuneResult(folder.path, settings, pooled, folds=tuple(runs))
+
+
+def _starting_model(job: Job, plan: Plan) -> tuple[Model, Transfer | None]:
+    settings, parts, device = job.settings, job.parts, choose_device(job.settings.device)
+    facts = {
+        "clouds": len(parts.train),
+        "steps": plan.total_steps,
+        "device": str(device),
+        "backend": backend_name(device),
+        "settings": settings.model_dump(mode="json", exclude=_NOT_IN_ORIGIN),
+    }
+    origin = job.description.origin.model_copy(update=facts)
+    about = job.description.model_copy(update={"origin": origin})
+    encoder, network = create_network(about, settings.dropout)
+    assert network is not None
+    for clouds in filter(None, parts[:3]):
+        check_encoder_input(encoder, clouds, settings.points)
+    seen, transfer = np.unique(cloud_keys(parts.train, job.source.data)), None
+    if settings.init:
+        start = load(settings.init)
+        transfer = fill_from(start, settings.init, about, encoder, network)
+        seen = np.union1d(seen, start.seen)
+        new = [name for name in transfer.new if name.startswith("encoder.")]
+        if settings.freeze and new:
+            raise PcsslError(
+                f"--freeze would leave {len(new)} layers of {about.encoder.name} random, as "
+                f"{settings.init} is a {start.description.encoder.name}. Leave it out, or "
+                f"pre-train with --encoder {about.encoder.name}."
+            )
+    network.to(device)
+    if settings.freeze and not settings.init:
+        calibrate_on_sample(
+            encoder, parts.train.first_points(settings.points).inputs, settings.seed
+        )
+    return Model(encoder, about, network=network, seen=seen), transfer
+
+
+def _honest_parts(job: Job, model: Model) -> Parts:
+    """Without copies of training clouds, nor what the starting model had the labels of."""
+    parts, data = job.parts, job.source.data
+    validation = parts.validation and unseen(parts.validation, data, VALIDATION, model.seen)
+    if parts.scored is parts.validation:
+        return parts._replace(validation=validation, scored=validation)
+    scored = parts.scored and unseen(parts.scored, data, parts.split, model.seen)
+    return parts._replace(validation=validation, scored=scored)
+
+
+def _drawn_from(job: Job) -> Clouds:
+    """A benchmark's classifiers see the first points of a cloud only, which are evenly spread."""
+    if job.settings.task == "classify" and job.source.data.benchmark:
+        return job.parts.train.first_points(max(job.settings.points, PROTOCOL_POINTS))
+    return job.parts.train
+
+
+def _validation(model: Model, part: Clouds | None, settings: FinetuneSettings) -> Validation | None:
+    network, name = model.network, HEADLINE[settings.task]
+    every = settings.validate_every or (settings.keep == "best")
+    if network is None or part is None or not every:
+        return None
+
+    def measure() -> float:
+        return score_network(network, model.description, part).estimates[name].value
+
+    return Validation(network, name, measure, every, settings.epochs)
+
+
+def _announce(
+    job: Job, parts: Parts, model: Model, transfer: Transfer | None, folder: RunFolder
+) -> None:
+    settings, about = job.settings, model.description
+    if settings.data == DEMO:
+        logger.info("Training on generated demo data. To train on your own, pass --data FOLDER.")
+    if about.blocks and not job.source.data.source.sampled:
+        logger.info(
+            f"Cut the scans into blocks of {about.blocks.side:g} units, with "
+            f"{about.preprocessing.up} up. --block-size and --up change that."
+        )
+    logger.info(f"From {settings.init}, {transfer}" if transfer else "Starting from new weights.")
+    scored = f", {len(parts.scored):,} to score ({parts.split})" if parts.scored else ""
+    logger.info(
+        f"{settings.task} with {'frozen ' * settings.freeze}{about.encoder.name} on "
+        f"{about.origin.data}: {len(about.class_names)} classes, {len(parts.train):,} clouds to "
+        f"train on{scored}, {settings.points:,} points of {', '.join(about.inputs)}, batch "
+        f"{settings.batch_size}, {settings.precision} on {about.origin.device} "
+        f"({about.origin.backend}). Writing to {folder.path}."
+    )
