@@ -7,7 +7,7 @@ import tempfile
 
 import pcssl
 from pcssl.methods import METHODS
-from pcssl.workflows.evaluate import evaluate_svm
+from pcssl.workflows.evaluate import evaluate_probe
 
 
 def main(data, epochs, device, **_):
@@ -33,7 +33,7 @@ def main(data, epochs, device, **_):
                 "views_per_second": 2 * statistics.median(row["clouds_per_second"] for row in rows),
             }
             if data != "demo":
-                result["svm"] = evaluate_svm(folder, data, device=device).to_json()
+                result["svm"] = evaluate_probe(folder, data, device=device).to_json()
         print(json.dumps(result))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pcssl import __version__
-from pcssl.cli import data, doctor, evaluate, finetune, pretrain
+from pcssl.cli import data, doctor, evaluate, finetune, importing, pretrain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command("pretrain")(pretrain.pretrain)
 app.add_typer(finetune.app, name="finetune")
 app.add_typer(evaluate.app, name="evaluate")
+app.command("import")(importing.import_checkpoint)
 app.add_typer(data.app, name="data")
 app.command("doctor")(doctor.doctor)
 

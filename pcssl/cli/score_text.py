@@ -72,9 +72,10 @@ def task_text(result: "TaskResult") -> str:
     if protocol.name != "classify" and protocol.points < protocol.stored_points:
         points = f"all {protocol.stored_points:,} points, {protocol.points:,} at a time"
     split = ", ".join(filter(None, (protocol.split, protocol.variant)))
+    title = f"{_TITLES[protocol.name]} with {protocol.encoder} on {printable(protocol.data)}"
     return "\n".join(
         [
-            f"{_TITLES[protocol.name]} with {protocol.encoder} on {printable(protocol.data)}, {points}",
+            f"{title}, {points}",
             f"Scored on {protocol.scored_clouds:,} clouds ({split}); percent +- standard error",
             "",
             *_aligned(rows),

@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 from sklearn.svm import SVC
 
 from pcssl.data.clouds import Indices
-from pcssl.errors import PcsslError
+from pcssl.evaluation.options import SvmOptions
 
-PENALTY = 0.1
 # 16,384 training clouds in float64.
 GRAM_BYTES = 2 << 30
 
@@ -17,6 +16,7 @@ def svm_predict(
     labels: Indices,
     queries: NDArray[np.float32],
     gram_bytes: int = GRAM_BYTES,
+    penalty: float = SvmOptions().C,
 ) -> Indices:
     """Fit on (S, F) features and return the class of each of the (Q, F) queries.
 
@@ -24,14 +24,9 @@ def svm_predict(
     times faster. That is done whenever the matrix fits in `gram_bytes`.
     """
     known, unknown = train.astype(np.float64), queries.astype(np.float64)
-    if not (np.isfinite(known).all() and np.isfinite(unknown).all()):
-        raise PcsslError(
-            "The encoder gave NaN or infinite features. Check that the clouds are scaled to about "
-            "the unit sphere, or train with a lower optimizer.lr."
-        )
     rows_that_fit = gram_bytes // (known.itemsize * len(known))
     if rows_that_fit < len(known):
-        return np.asarray(SVC(kernel="linear", C=PENALTY).fit(known, labels).predict(unknown))
-    svm = SVC(kernel="precomputed", C=PENALTY).fit(known @ known.T, labels)
+        return np.asarray(SVC(kernel="linear", C=penalty).fit(known, labels).predict(unknown))
+    svm = SVC(kernel="precomputed", C=penalty).fit(known @ known.T, labels)
     blocks = np.split(unknown, range(rows_that_fit, len(unknown), rows_that_fit))
     return np.concatenate([svm.predict(block @ known.T) for block in blocks])

@@ -34,15 +34,15 @@ def checked_settings(schema: type[Settings], tables: Tables) -> Settings:
     for kind, model in models.items():
         options = dict(tables[kind])
         name = options.pop("name")
-        with _explained(kind):
+        with explained(kind):
             components[kind] = {"name": name} | model(**options).model_dump(mode="json")
-    with _explained():
+    with explained():
         return schema.model_validate(tables | components)
 
 
 def validate(tables: Tables) -> PretrainSettings:
     settings = checked_settings(PretrainSettings, tables)
-    with _explained("views", "hard"):
+    with explained("views", "hard"):
         hard = settings.views.hard_policy.model_dump(mode="json", include=set(settings.views.hard))
     return settings.model_copy(update={"views": settings.views.model_copy(update={"hard": hard})})
 
@@ -78,7 +78,7 @@ def _suggestion(key: str, known: Sequence[str]) -> str:
 
 
 @contextmanager
-def _explained(*table: str) -> Iterator[None]:
+def explained(*table: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:

@@ -1,37 +1,49 @@
-"""Scoring a model by the papers' linear SVM, beside the untrained encoder."""
+"""Scoring a frozen encoder by a probe, beside the untrained encoder."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 from scipy.stats import binomtest
 
 from pcssl.data import DEMO, DataOptions, open_data
+from pcssl.data.catalog import TEST, VALIDATION
 from pcssl.data.clouds import Skipped
 from pcssl.data.options import STORED_POINTS
-from pcssl.errors import PcsslError
+from pcssl.errors import PcsslError, nearest_hint
 from pcssl.evaluation.baseline import untrained_encoder
-from pcssl.evaluation.metrics import Estimate, Scores, accuracy_gain, score
-from pcssl.evaluation.svm import PENALTY
+from pcssl.evaluation.metrics import Estimate, Scores, accuracy_gain, score, score_classes
+from pcssl.evaluation.options import OPTIONS, FewShotOptions, ProbeSettings
+from pcssl.evaluation.predictors import predictor_for
 from pcssl.model.description import PROTOCOL_POINTS
 from pcssl.model.file import load
 from pcssl.model.inference import device_of
+from pcssl.recipes.validation import explained
 from pcssl.workflows.checks import check_encoder_input, check_features
-from pcssl.workflows.probe_data import choose_probe
+from pcssl.workflows.probe_data import CROSS_VALIDATION, choose_probe
+from pcssl.workflows.provenance import fingerprint, versions
 
 logger = logging.getLogger(__name__)
 
+_SETUP = ("encoder", "data", "split", "points", "seed", "fit_clouds", "scored_clouds", "up")
+
 
 @dataclass(frozen=True)
-class SvmResult:
+class ProbeResult:
     """The scores in percent, and what they were measured on."""
 
     trained: Scores
     untrained: Scores
     gain: Estimate
+    name: str
+    settings: dict[str, Any]
     encoder: str
     data: str
+    fingerprint: str
+    class_names: tuple[str, ...]
     split: str
     points: int
     seed: int
@@ -39,10 +51,13 @@ class SvmResult:
     scored_clouds: int
     up: str
     skipped: tuple[Skipped, ...]
+    episode_deviation: float | None
 
     @property
-    def interval(self) -> tuple[float, float]:
+    def interval(self) -> tuple[float, float] | None:
         """The accuracy's 95% interval, by Wilson's method, which holds for few clouds too."""
+        if self.episode_deviation is not None:
+            return None
         correct = round(self.trained.accuracy.value / 100 * self.scored_clouds)
         low, high = binomtest(correct, self.scored_clouds).proportion_ci(method="wilson")
         return 100 * float(low), 100 * float(high)
@@ -50,46 +65,53 @@ class SvmResult:
     def to_json(self) -> dict[str, Any]:
         scores = self.trained.to_json()
         scores["uncertainty"]["gain"] = self.gain.error
-        setup = ("encoder", "data", "split", "points", "seed", "fit_clouds", "scored_clouds", "up")
+        setup = {key: getattr(self, key) for key in (*_SETUP, "fingerprint")}
         return scores | {
             "gain": self.gain.value,
             "accuracy_interval": self.interval,
+            "episode_deviation": self.episode_deviation,
             "untrained": self.untrained.to_json(),
-            "protocol": {"name": "svm", "C": PENALTY} | {key: getattr(self, key) for key in setup},
+            "class_names": self.class_names,
+            "protocol": {"name": self.name, **self.settings, **setup},
+            "versions": versions(),
             "skipped": [each._asdict() for each in self.skipped],
         }
 
 
-def evaluate_svm(
+def evaluate_probe(
     model: str | Path,
     data: str | Path = DEMO,
     options: DataOptions | None = None,
     *,
-    split: Literal["test", "validation"] = "test",
+    name: str = "svm",
+    settings: Mapping[str, Any] | None = None,
+    split: str = TEST,
     points: int = PROTOCOL_POINTS,
     seed: int = 0,
     device: str = "auto",
-) -> SvmResult:
-    """Fit a linear SVM on the frozen encoder's features of the training split, and score it.
+) -> ProbeResult:
+    """Fit a classifier on the frozen encoder's features of the training split, and score it.
 
     Args:
         model: a run folder or a model file.
         data: a labelled folder, benchmark or packed file, or "demo".
         options: how to read it. What they leave open follows the model.
+        name: svm, knn, linear or fewshot.
+        settings: the probe's own, as in pcssl.evaluation.options: {"folds": 3}.
         split: "test", or "validation", with which the test split is never read. A benchmark
             holds a stratified fifth out of training for it. Other data that lacks the split is
             cross-validated.
         points: use at most this many of each cloud's first points.
-        seed: picks the validation part or the folds.
+        seed: picks the validation part, the folds or the episodes.
         device: auto, cpu, cuda or cuda:N.
 
     Raises:
         PcsslError: if the model or the data cannot be read, or do not fit each other.
     """
-    if split not in ("test", "validation"):
-        raise PcsslError(f"Unknown split '{split}'. Use test or validation.")
+    chosen = _checked_settings(name, settings or {}, split)
     trained = load(model, device)
     description = trained.description
+    description.require_whole_shapes()
     options = options or DataOptions()
     if options.features is not None:
         check_features(description.preprocessing.features, options.features)
@@ -101,34 +123,57 @@ def evaluate_svm(
         points=max(STORED_POINTS, points),
     )
     probe, scored_split, skipped = choose_probe(
-        data_set, split, max(points, trained.encoder.min_points), seed
+        data_set, split, max(points, trained.encoder.min_points), seed, chosen, trained.seen
     )
     check_encoder_input(trained.encoder, probe.fit, points)
     check_encoder_input(trained.encoder, probe.scored, points)
 
     if data == DEMO:
         logger.info("Scoring on generated demo data. To score on your own, pass --data FOLDER.")
-    clouds = len(probe.fit) + len(probe.scored) * (probe.folds is None)
-    logger.info(f"Encoding {clouds:,} clouds with the model, and fitting the SVM.")
-    predicted = probe.predict(trained.encoder)
+    parts = [probe.fit] if probe.scored is probe.fit else [probe.fit, probe.scored]
+    logger.info(f"Encoding {sum(map(len, parts)):,} clouds with the model, and fitting the probe.")
+    predicted = probe.predict(trained.encoder, predictor_for(chosen))
     logger.info("Doing the same with the untrained encoder.")
     untrained = untrained_encoder(
         description.encoder, probe.fit.inputs, description.origin.seed, device_of(trained.encoder)
     )
-    baseline = probe.predict(untrained)
+    baseline = probe.predict(untrained, predictor_for(chosen))
 
-    truth = probe.scored_labels
-    return SvmResult(
-        trained=score(truth, predicted),
-        untrained=score(truth, baseline),
-        gain=accuracy_gain(truth, predicted, baseline),
+    truth, units, names = probe.scored_labels, probe.units, data_set.class_names
+    deviation = None
+    if isinstance(chosen, FewShotOptions):
+        deviation = 100 * float(np.std(np.bincount(units, predicted == truth) / np.bincount(units)))
+    # Only then is each cloud predicted once, so that a table counts clouds.
+    by_class = names and len(probe.trials) == 1
+    unused = set() if scored_split == CROSS_VALIDATION else {"folds", "repeats"}
+    return ProbeResult(
+        trained=score_classes(truth, predicted, names, units)
+        if by_class
+        else score(truth, predicted, units),
+        untrained=score(truth, baseline, units),
+        gain=accuracy_gain(truth, predicted, baseline, units),
+        name=name,
+        settings=chosen.model_dump(exclude=unused),
         encoder=description.encoder.name,
         data=data_set.name,
+        fingerprint=fingerprint(*parts),
+        class_names=names,
         split=scored_split,
         points=probe.fit.points,
         seed=seed,
         fit_clouds=len(probe.fit),
-        scored_clouds=len(truth),
+        scored_clouds=len(probe.scored),
         up=data_set.chosen.up,
         skipped=skipped,
+        episode_deviation=deviation,
     )
+
+
+def _checked_settings(name: str, given: Mapping[str, Any], split: str) -> ProbeSettings:
+    if split not in (TEST, VALIDATION):
+        raise PcsslError(f"Unknown split '{split}'. Use test or validation.")
+    if name not in OPTIONS:
+        hint = nearest_hint(name, OPTIONS)
+        raise PcsslError(f"Unknown probe '{name}'.{hint} The choices are: {', '.join(OPTIONS)}.")
+    with explained():
+        return OPTIONS[name](**given)

@@ -9,7 +9,10 @@ from pcssl.data import Clouds, DataSet
 from pcssl.data.catalog import TEST, TRAIN, VALIDATION
 from pcssl.data.clouds import Skipped
 from pcssl.errors import PcsslError
-from pcssl.evaluation.probe import FOLDS, Probe
+from pcssl.evaluation.episodes import draw_episodes
+from pcssl.evaluation.options import FewShotOptions, ProbeSettings
+from pcssl.evaluation.probe import Probe
+from pcssl.workflows.seen import Keys, find_seen
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +27,26 @@ class ProbeData(NamedTuple):
     skipped: tuple[Skipped, ...]
 
 
-def choose_probe(data: DataSet, split: str, points: int, seed: int) -> ProbeData:
+def choose_probe(
+    data: DataSet, split: str, points: int, seed: int, settings: ProbeSettings, seen: Keys
+) -> ProbeData:
+    """The probe's trials, which score none of the clouds that the encoder has `seen` labelled."""
+    chosen = _divide(data, split, points, seed, settings)
+    known = find_seen(chosen.probe.scored, data, chosen.split, seen)
+    if known.any():
+        raise PcsslError(
+            f"The model was fine-tuned on the labels of {known.sum():,} of the "
+            f"{len(known):,} clouds that would be scored ({chosen.split}). Use `pcssl evaluate "
+            "classify`, other data, or the encoder from before fine-tuning."
+        )
+    if isinstance(settings, FewShotOptions):
+        return chosen._replace(probe=draw_episodes(chosen.probe, settings, seed))
+    return chosen
+
+
+def _divide(
+    data: DataSet, split: str, points: int, seed: int, settings: ProbeSettings
+) -> ProbeData:
     """A benchmark follows its protocol. Other data is scored on what it has labels for."""
     train = data.read(TRAIN, labelled=True)
     if data.benchmark and split == VALIDATION:
@@ -37,8 +59,11 @@ def choose_probe(data: DataSet, split: str, points: int, seed: int) -> ProbeData
             scored = scored if data.benchmark else _without_copies(scored, train, name)
             points = min([points, *(c.points for c in (train, scored) if c.facts is None)])
             return ProbeData(Probe.between(train, scored, points), name, skipped)
-    probe = Probe.across_folds(train, points, seed)
-    logger.info(f"No labelled {split} split: scoring by {FOLDS}-fold cross-validation.")
+    if isinstance(settings, FewShotOptions):
+        return ProbeData(Probe.within(train, points, seed), "a held-out fifth", train.skipped)
+    folds = settings.folds
+    probe = Probe.across_folds(train, data.class_names, points, seed, folds, settings.repeats)
+    logger.info(f"No labelled {split} split: scoring by {folds}-fold cross-validation.")
     return ProbeData(probe, CROSS_VALIDATION, train.skipped)
 
 

@@ -26,9 +26,11 @@ def test_svm_predicts_as_the_papers_svc(gram_bytes):
     np.testing.assert_array_equal(svm_predict(train, labels[:120], queries, gram_bytes), expected)
 
 
-def test_svm_refuses_features_that_are_not_finite():
+def test_a_probe_refuses_features_that_are_not_finite():
+    encoder, clouds = encoders.create("pointnet", **narrow("pointnet")), Clouds(*blobs(6, 8))
+    encoder.layers[-1].norm.bias.data.fill_(torch.inf)
     with pytest.raises(PcsslError, match="NaN or infinite features"):
-        svm_predict(np.full((4, 2), np.nan), np.arange(4) % 2, np.zeros((1, 2)))
+        Probe.between(clouds, clouds, 8).predict(encoder)
 
 
 @pytest.mark.parametrize("name", encoders.ENCODERS.names)

@@ -9,7 +9,7 @@ from pcssl.errors import PcsslError
 from pcssl.evaluation.baseline import calibrate
 from pcssl.evaluation.metrics import score
 from pcssl.evaluation.probe import Probe
-from pcssl.workflows.evaluate import evaluate_svm
+from pcssl.workflows.evaluate import evaluate_probe
 from pcssl.workflows.networks import create_networks
 from tests.fixtures.benchmarks import real_data, write_modelnet
 from tests.fixtures.runs import tiny_run
@@ -24,7 +24,7 @@ def svc_accuracy(encoder, train, test):
 
 def test_scores_are_an_svcs_on_the_trained_and_the_starting_encoder(tmp_path):
     run = tiny_run("demo", tmp_path / "run", epochs=1, batch_size=64, seed=3)
-    result = evaluate_svm(run.folder, "demo", points=24, device="cpu")
+    result = evaluate_probe(run.folder, "demo", points=24, device="cpu")
 
     train, test = (open_data("demo").read(split) for split in ("train", "test"))
     start, _ = create_networks(run.settings)
@@ -38,24 +38,24 @@ def test_scores_are_an_svcs_on_the_trained_and_the_starting_encoder(tmp_path):
 def test_protocol_takes_the_first_1024_points_whatever_the_model_trained_with(data, tmp_path):
     run = tiny_run(data, tmp_path / "run")
     write_modelnet(tmp_path / "dense", points=1100)
-    assert evaluate_svm(run.folder, tmp_path / "dense").points == 1024
-    assert evaluate_svm(run.folder, data).points == 32
+    assert evaluate_probe(run.folder, tmp_path / "dense").points == 1024
+    assert evaluate_probe(run.folder, data).points == 32
 
 
 def test_validation_never_reads_the_test_split(data, tmp_path):
     run = tiny_run(data, tmp_path / "run")
     (data / "ply_data_test0.h5").write_bytes(b"junk")
-    result = evaluate_svm(run.folder, data, split="validation")
+    result = evaluate_probe(run.folder, data, split="validation")
     assert (result.fit_clouds, result.scored_clouds) == (24, 6)
     with pytest.raises(PcsslError, match="damaged"):
-        evaluate_svm(run.folder, data)
+        evaluate_probe(run.folder, data)
 
 
 def test_clouds_too_sparse_for_the_model_are_refused(data, tmp_path):
     run = tiny_run(data, tmp_path / "run", encoder="dgcnn")
     write_modelnet(tmp_path / "sparse", points=3)
     with pytest.raises(PcsslError, match="have 3 points, fewer than the encoder's k = 4"):
-        evaluate_svm(run.folder, tmp_path / "sparse")
+        evaluate_probe(run.folder, tmp_path / "sparse")
 
 
 @pytest.mark.parametrize(("name", "least"), [("modelnet40", 65), ("shapenetpart", 90)])

@@ -16,7 +16,7 @@ from pcssl.data.rows import Rows
 from pcssl.model.inference import encode_clouds
 from pcssl.recipes.resolve import resolve
 from pcssl.training import feed
-from pcssl.workflows.evaluate import evaluate_svm
+from pcssl.workflows.evaluate import evaluate_probe
 from tests.fixtures.runs import same_weights, tiny_run
 from tests.fixtures.shapes import cloud, opened, write_box, write_cloud, write_parts, write_table
 
@@ -71,7 +71,7 @@ def test_few_labels_without_a_split_are_cross_validated_as_the_model_was_trained
     tmp_path, parts, run
 ):
     table = write_table(tmp_path / "t.csv", list(parts[1].items())[:15])
-    result = evaluate_svm(run.folder, parts[0], DataOptions(labels=table))
+    result = evaluate_probe(run.folder, parts[0], DataOptions(labels=table))
     assert (result.split, result.scored_clouds, result.up) == ("cross-validation", 15, "z")
     assert result.untrained.accuracy.value > 60
     assert result.interval[0] < 85
@@ -85,17 +85,17 @@ def test_copies_cannot_lift_a_score_on_labels_that_mean_nothing(tmp_path, run):
             write_cloud(
                 tmp_path / str(number % 5) / f"{number}-{copy}.npy", xyz[::-1] if copy else xyz
             )
-    assert evaluate_svm(run.folder, tmp_path).trained.accuracy.value < 50
+    assert evaluate_probe(run.folder, tmp_path).trained.accuracy.value < 50
 
 
 def test_a_test_split_is_scored_without_its_copies_of_training_shapes(boxes, run):
     write_box(boxes / "a" / "test" / "new.stl", (1, 2, 40))
     write_box(boxes / "a" / "test" / "copy.stl", (1, 2, 3))
     (boxes / "a" / "test" / "bad.stl").touch()
-    result = evaluate_svm(run.folder, boxes)
+    result = evaluate_probe(run.folder, boxes)
     assert (result.split, result.fit_clouds, result.scored_clouds) == ("test", 12, 1)
     assert result.to_json()["skipped"] == [{"name": "a/test/bad.stl", "reason": "is empty."}]
-    assert evaluate_svm(run.folder, boxes, split="validation").scored_clouds == 12
+    assert evaluate_probe(run.folder, boxes, split="validation").scored_clouds == 12
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_test_split_is_scored_without_its_copies_of_training_shapes(boxes, run
 def test_labels_that_allow_no_honest_score_are_refused(tmp_path, parts, run, labelled, cause):
     table = write_table(tmp_path / "t.csv", list(parts[1].items())[:labelled]) if labelled else None
     with pytest.raises(pcssl.PcsslError, match=cause):
-        evaluate_svm(run.folder, parts[0], DataOptions(labels=table))
+        evaluate_probe(run.folder, parts[0], DataOptions(labels=table))
 
 
 def test_features_travel_with_the_model_and_its_config(tmp_path, boxes):
@@ -112,7 +112,7 @@ def test_features_travel_with_the_model_and_its_config(tmp_path, boxes):
     run = tiny_run(boxes, tmp_path / "run", features="normals", labels=table)
     assert run.model.encoder.in_channels == 6
     assert str(tmp_path) not in run.model.description.model_dump_json()
-    assert evaluate_svm(run.folder, boxes).scored_clouds == 12
+    assert evaluate_probe(run.folder, boxes).scored_clouds == 12
     assert run.model.embed([boxes / "a" / "0.off", np.ones((9, 6))]).shape == (2, 16)
     again = pcssl.pretrain(recipe=run.folder / "config.toml", out=tmp_path / "again")
     assert same_weights(again.model.encoder, run.model.encoder)
@@ -120,7 +120,7 @@ def test_features_travel_with_the_model_and_its_config(tmp_path, boxes):
     with pytest.raises(pcssl.PcsslError, match=r"\(N, 6\): xyz, normals"):
         run.model.embed([cloud()])
     with pytest.raises(pcssl.PcsslError, match="takes xyz, normals"):
-        evaluate_svm(run.folder, boxes, DataOptions(features="none"))
+        evaluate_probe(run.folder, boxes, DataOptions(features="none"))
 
 
 def test_features_follow_their_points_and_normals_stay_normal():
