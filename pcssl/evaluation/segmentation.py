@@ -61,7 +61,7 @@ def score_scenes(confusions: Indices, names: Sequence[str]) -> Scores:
         without = [_pooled_scores(pooled - room) for room in confusions]
         errors = (np.std(without, axis=0) * np.sqrt(rooms - 1)).tolist()
     keys = "accuracy", "class_accuracy", "miou"
-    estimates = {key: Estimate(*each) for key, *each in zip(keys, values, errors, strict=True)}
+    estimates = dict(zip(keys, map(Estimate, values, errors), strict=True))
     table = [
         {"name": name, "points": int(points), "accuracy": _percent(recall), "iou": _percent(iou)}
         for name, points, iou, recall in zip(

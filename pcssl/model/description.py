@@ -19,6 +19,8 @@ MODEL_FILE = "model.safetensors"
 # The linear probes of both papers read this many points of each cloud.
 PROTOCOL_POINTS = 1024
 
+TaskName = Literal["pretrain", "classify", "partseg", "semseg"]
+
 
 class Component(BaseModel):
     """An encoder or a method: its name in the registry, with its options beside it."""
@@ -87,7 +89,7 @@ class Description(Table):
     """
 
     format_version: int = FORMAT_VERSION
-    task: Literal["pretrain", "classify", "partseg", "semseg"] = "pretrain"
+    task: TaskName = "pretrain"
     encoder: Component
     method: Component | None = None
     preprocessing: Preprocessing

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import count
 from typing import NamedTuple
 
+from pcssl.model.description import TaskName
+
 
 class FieldLayer(NamedTuple):
     """The module names of a linear map and of its BatchNorm, which DGCNN stores under two."""
@@ -75,7 +77,7 @@ _TWO, _THREE = _numbered("head.hidden", 2), _numbered("head.hidden", 3)
 _DENSE = _head(_plain(_TWO, "fc", "bn"), "fc3")
 
 # By encoder and task, then by the layer's name within the network.
-HEAD_NAMES: dict[tuple[str, str], Names] = {
+HEAD_NAMES: dict[tuple[str, TaskName], Names] = {
     ("dgcnn", "classify"): _head(_plain(_TWO, "linear", "bn", 6), "linear3"),
     ("dgcnn-partseg", "partseg"): _head(_units(["category", *_THREE], 7), "conv11"),
     ("dgcnn-semseg", "semseg"): _head(_units(_TWO, 7), "conv9"),

@@ -10,7 +10,7 @@ from pcssl.encoders.base import Encoder
 from pcssl.encoders.options import resolve_options
 from pcssl.errors import PcsslError
 from pcssl.model.checkpoint import Checkpoint
-from pcssl.model.description import Component
+from pcssl.model.description import Component, TaskName
 from pcssl.model.field_names import HEAD_NAMES, FieldLayer, Names, encoder_names
 from pcssl.model.network import Network
 from pcssl.model.transfer import load_layer, named_layers
@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     """`task` is "pretrain" for an encoder without a head, which has no classes."""
 
     encoder: Component
-    task: str
+    task: TaskName
     classes: int
     names: Names
 
@@ -47,7 +47,8 @@ def recognize(checkpoint: Checkpoint, k: int | None, pooling: str | None) -> Lay
     elif channels not in ((3,) if name.startswith("dgcnn") else (3, 6, _FIELD_CHANNELS)):
         raise checkpoint.unknown(f"a {name} of {channels} input channels, whose meaning it lacks")
 
-    task, classes = "pretrain", 0
+    task: TaskName = "pretrain"
+    classes = 0
     for (encoder, its_task), head in HEAD_NAMES.items():
         # Without the prefix, a PointNet's convN are its encoder's.
         is_apart = head["head.last"].linear not in [layer.linear for layer in names.values()]

@@ -138,6 +138,11 @@ def _choose_clouds(model: Model, source: TaskData, split: str) -> tuple[Clouds, 
     ignored = about.labelling.ignored
     for name in dict.fromkeys((split, VALIDATION, TRAIN)):
         if name in data.splits and has_labels(about.task, clouds := source.read(name), ignored):
+            if name == TRAIN and TEST in data.splits and about.origin.imported_from:
+                raise PcsslError(
+                    f"{data.name} has no labelled {split} split, and an imported model may have "
+                    "been trained on its training split. Score it on a test split."
+                )
             clouds = numbered(unseen(clouds, data, name, model.seen), data, about)
             held_out = HELD_OUT if len(model.seen) else "all clouds"
             return clouds, held_out if name == TRAIN else name

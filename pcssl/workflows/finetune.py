@@ -82,5 +82,5 @@ def finetune(
     from pcssl.workflows.finetune_run import run_finetuning, run_folds
 
     if resolved.six_fold:
-        return run_folds(resolved, folds, folder, progress)
+        return run_folds(folds, folder, progress)
     return run_finetuning(job, folder, progress)

@@ -79,9 +79,10 @@ def prepare_job(
     if source.blocks is None:
         brought["scale"] = data.chosen.scale
         brought |= {"up": "none"} if data.chosen.up == "none" else {}
-    elif source.blocks.room_position and not start and settings.encoder.name == "dgcnn-semseg":
-        # As published. A pre-trained first layer keeps the graph that it was trained on.
-        brought["encoder.position_channel"] = channels - 3
+    elif source.blocks.room_position and settings.encoder.name == "dgcnn-semseg":
+        # The first graph is of the room position, as published, unless the model knows it of xyz.
+        by_position = not start or start.encoder.options.get("position_channel")
+        brought["encoder.position_channel"] = channels - 3 if by_position else 0
     forced = {"points": points, "encoder.in_channels": channels}
     stated = merge(find_recipe(recipe, task).common if recipe else {}, overrides)
     if "batch_size" not in stated:

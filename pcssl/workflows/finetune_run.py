@@ -102,11 +102,13 @@ def run_finetuning(
     metrics = train_and_log(task, plan, folder, [validation] if validation else [], progress)
 
     epoch = settings.epochs
-    if validation and settings.keep == "best":
+    if validation and parts.validation and settings.keep == "best":
         network.load_state_dict(validation.best_state)
         epoch = validation.best_epoch
         origin = about.origin.model_copy(update={"steps": epoch * plan.steps_per_epoch})
-        model = replace(model, description=about.model_copy(update={"origin": origin}))
+        # The validation labels have now had a say in the weights.
+        seen = np.union1d(model.seen, cloud_keys(parts.validation, job.source.data))
+        model = replace(model, description=about.model_copy(update={"origin": origin}), seen=seen)
     network.requires_grad_().eval().zero_grad()
     save(model, folder.model)
     result = None
@@ -116,13 +118,13 @@ def run_finetuning(
     return FinetuneResult(folder.path, settings, result, model, metrics, epoch, transfer)
 
 
-def run_folds(
-    settings: FinetuneSettings, folds: Sequence[Fold], folder: RunFolder, progress: bool
-) -> FinetuneResult:
+def run_folds(folds: Sequence[Fold], folder: RunFolder, progress: bool) -> FinetuneResult:
     runs: list[FinetuneResult] = []
     for fold in folds:
+        job = fold.prepare()
+        settings = job.settings.model_copy(update={"variant": None, "six_fold": True})
         within = None if runs else (folder, recipe_text(settings))
-        runs.append(run_finetuning(fold.prepare(), fold.folder, progress, within))
+        runs.append(run_finetuning(job, fold.folder, progress, within))
     pooled = pool([run.result for run in runs if run.result])
     folder.write_scores(pooled.to_json())
     return FinetuneResult(folder.path, settings, pooled, folds=tuple(runs))

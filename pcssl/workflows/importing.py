@@ -107,7 +107,7 @@ def import_checkpoint(
     if has_position or layout.task == "semseg":
         blocks = Blocks(room_position=has_position, network_up="z")
     # In a scene, the three channels after xyz are colour.
-    features = ("color",) if blocks and channels > 3 else _FEATURES[channels]
+    features = _FEATURES[9 if blocks and channels > 3 else channels]
     with source.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     description = Description(

@@ -60,11 +60,13 @@ def find_classes(
     if data.point_class_names == PARTS == classes and _cloud_classes_are(data, PARTS_BY_CATEGORY):
         return classes, dict(PARTS_BY_CATEGORY)
     numbers = _point_numbers(data, values, classes)
-    return classes, {
+    categories = {
         name: tuple(sorted(numbers[value] for value in by_category[label]))
         for label, name in zip(_cloud_values(data, train), _cloud_classes(data, train), strict=True)
         if by_category.get(label)
     }
+    # A category that never changes tells the network nothing.
+    return classes, categories if len(categories) > 1 else {}
 
 
 def numbered(clouds: Clouds, data: DataSet, model: Description) -> Clouds:

@@ -45,3 +45,11 @@ def test_errors_match_the_spread_over_repeated_test_sets():
 )
 def test_effective_rank_of_known_matrices(embedding, rank):
     assert effective_rank(embedding) == pytest.approx(rank)
+
+
+def test_repeating_each_prediction_within_its_unit_adds_no_certainty():
+    truth, predicted = np.random.default_rng(0).integers(0, 3, (2, 40))
+    once = score(truth, predicted)
+    repeated = score(np.tile(truth, 5), np.tile(predicted, 5), units=np.tile(np.arange(40), 5))
+    for name, estimate in once.estimates.items():
+        assert repeated.estimates[name] == pytest.approx(estimate)

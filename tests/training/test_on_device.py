@@ -1,6 +1,7 @@
 """What a GPU needs of a training step, as far as a CPU can show it."""
 
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -13,13 +14,16 @@ from pcssl.encoders import ENCODERS
 from pcssl.errors import PcsslError
 from pcssl.methods import METHODS
 from pcssl.ops import cuda
+from pcssl.recipes import TASKS
 from pcssl.training import feed, loop
 from pcssl.training.step import Step
 from tests.emulator.backend import emulated_backend
 from tests.fixtures.benchmarks import write_modelnet
 from tests.fixtures.runs import read_metrics, same_weights, tiny_run
+from tests.fixtures.tasks import tiny_finetune, write_task_data
 
 every_method = pytest.mark.parametrize("method", METHODS.names)
+every_task = pytest.mark.parametrize("task", TASKS)
 needs_gpu = pytest.mark.skipif(
     not (torch.cuda.is_available() and cuda.is_built()), reason="needs a GPU and the CUDA kernels"
 )
@@ -48,9 +52,7 @@ def test_the_emulated_cuda_kernels_follow_the_cpus_losses(data, tmp_path, method
     assert losses(emulated) == pytest.approx(losses(on_cpu), rel=1e-3)
 
 
-@every_method
-@pytest.mark.parametrize("encoder", ENCODERS.names)
-def test_a_step_never_waits_for_the_device(data, tmp_path, monkeypatch, method, encoder):
+def assert_no_waiting_and_no_random_state(monkeypatch, train):
     """The profiler sees inside pcssl's operators too. What torch's own do on a CPU is no matter."""
     called, run = set(), Step.run
 
@@ -66,11 +68,26 @@ def test_a_step_never_waits_for_the_device(data, tmp_path, monkeypatch, method, 
 
     monkeypatch.setattr(Step, "run", watched)
     with ops.use_backend(emulated_backend()), pytest.raises(StopIteration):
-        tiny_run(data, tmp_path, method, encoder, batch_size=3, precision="bfloat16")
+        train(batch_size=3, precision="bfloat16")
     reading = {"item", "is_nonzero", "_local_scalar_dense", "nonzero", "equal", "resolve_conj"}
     uploading, stateful = {"lift_fresh"}, {"rand", "randn", "randint", "bernoulli", "randperm"}
     assert {"addmm", "pcssl::views"} <= called
-    assert called & (reading | uploading | stateful) == set()
+    assert called & (reading | uploading | stateful | {"dropout"}) == set()
+
+
+@every_method
+@pytest.mark.parametrize("encoder", ENCODERS.names)
+def test_a_step_never_waits_for_the_device(data, tmp_path, monkeypatch, method, encoder):
+    train = partial(tiny_run, data, tmp_path, method, encoder)
+    assert_no_waiting_and_no_random_state(monkeypatch, train)
+
+
+@every_task
+@pytest.mark.parametrize("encoder", ["dgcnn", "pointnet"])
+def test_nor_does_a_step_with_labels(tmp_path, monkeypatch, task, encoder):
+    data = write_task_data(task, tmp_path / "data")
+    train = partial(tiny_finetune, task, data, tmp_path / "run", encoder)
+    assert_no_waiting_and_no_random_state(monkeypatch, train)
 
 
 class Recording(TorchDispatchMode):
@@ -132,6 +149,18 @@ def test_replaying_a_recorded_step_trains_the_same(data, tmp_path, recording, me
     assert recording.replays == replayed.metrics["step"] - 3
     assert losses(replayed) == losses(eager)
     assert same_weights(replayed.model.encoder, eager.model.encoder)
+
+
+@every_task
+def test_replayed_and_streamed_steps_with_labels_train_the_same(
+    tmp_path, recording, monkeypatch, task
+):
+    data = write_task_data(task, tmp_path / "data")
+    eager = tiny_finetune(task, data, tmp_path / "eager", "dgcnn", {"cuda_graph": False})
+    monkeypatch.setattr(feed, "_fits", lambda size, device: False)
+    replayed = tiny_finetune(task, data, tmp_path / "replayed", "dgcnn")
+    assert recording.replays == replayed.metrics["step"] - 3
+    assert same_weights(replayed.model.network, eager.model.network)
 
 
 def test_a_step_that_cannot_be_recorded_names_the_way_out(data, tmp_path, recording, monkeypatch):
