@@ -159,7 +159,7 @@ def evaluate_probe(
         fingerprint=fingerprint(*parts),
         class_names=names,
         split=scored_split,
-        points=probe.fit.points,
+        points=max(probe.fit.points, probe.scored.points),
         seed=seed,
         fit_clouds=len(probe.fit),
         scored_clouds=len(probe.scored),
