@@ -19,7 +19,7 @@ class Norm(nn.Module):
 
     def __init__(self, channels: int, eps: float = 1e-5, momentum: float | None = 0.1) -> None:
         super().__init__()
-        self.eps, self.momentum = eps, momentum
+        self.eps, self.momentum, self._restarted = eps, momentum, False
         self.weight = nn.Parameter(torch.ones(channels))
         self.bias = nn.Parameter(torch.zeros(channels))
         self.register_buffer("running_mean", torch.zeros(channels))
@@ -30,6 +30,14 @@ class Norm(nn.Module):
         self.running_mean.zero_()
         self.running_var.fill_(1)
         self.num_batches_tracked.zero_()
+
+    def restart_running_stats(self) -> None:
+        """Let the next batches replace the statistics: as their mean, until the momentum is more.
+
+        A decaying average alone keeps enough of a variance of 1 to spoil a run of few steps.
+        """
+        self.num_batches_tracked.zero_()
+        self._restarted = True
 
     def parameters_for(self, slope: float, input_bias: Tensor | None) -> ops.NormParameters:
         """The operators know no bias before the BatchNorm, so it is folded into beta."""
@@ -48,6 +56,8 @@ class Norm(nn.Module):
         count, mean, variance = statistics.to(self.running_mean.dtype)
         self.num_batches_tracked += 1
         share = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
+        if self._restarted:
+            share = (1 / self.num_batches_tracked).clamp(min=self.momentum or 0).to(mean.dtype)
         self.running_mean.lerp_(mean if input_bias is None else mean + input_bias, share)
         self.running_var.lerp_(variance * (count / (count - 1)), share)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from pcssl.augment.views import ViewMaker
 from pcssl.data.clouds import POINT_LABEL, UNLABELLED, Clouds, Indices
 from pcssl.distributed import gather_rows
+from pcssl.encoders.layers import Norm
 from pcssl.encoders.tasks import Classifier, Prediction
 from pcssl.methods.base import Objective
 from pcssl.model.inference import device_of
@@ -31,6 +32,9 @@ class Finetuning(Task):
         self.network, self.view_maker, self.options = network, view_maker, options
         device, size = device_of(network), options.batch_size
         network.encoder.requires_grad_(not options.freeze)
+        for layer in self.train().modules():
+            if isinstance(layer, Norm) and layer.training:
+                layer.restart_running_stats()
         self.feeds = [feed_for(clouds.inputs, size, device)]
         if not isinstance(network, Classifier):
             self.feeds.append(feed_for(clouds.point_fields[POINT_LABEL], size, device))

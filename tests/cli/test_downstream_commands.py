@@ -28,6 +28,7 @@ def prepared(tmp_path_factory):
     write_shapes(root / "shapes"), write_s3dis(root / "rooms"), write_s3dis(root / "area6", [6])
     write_scans(root / "scans"), write_scans(root / "one_scan", 1)
     tiny_run(root / "blobs", root / "encoder")
+    tiny_run(root / "blobs", root / "wide", settings={"encoder": {"widths": [64, 16]}})
     for task, data in {"classify": "blobs", "partseg": "shapes", "semseg": "rooms"}.items():
         tiny_finetune(task, root / data, root / task, "dgcnn", epochs=1)
     torch.save(saved("dgcnn-semseg semseg")[1], root / "theirs.t7")
@@ -107,7 +108,7 @@ BAD_COMMANDS = {
     "finetune semseg --data rooms --six-fold --points 3": "--points 3 is fewer",
     "finetune semseg --data rooms --block-size 2": "already cut",
     "finetune semseg --data rooms --init imported --set views.rotation=up": "with z up",
-    "finetune partseg --data shapes --init classify --freeze --set encoder.widths=16,16,16,16,16,16": "--freeze would leave",
+    "finetune partseg --data shapes --init wide --freeze": "--freeze would leave",
     "finetune classify --data blobs --init encoder --encoder dgcnn": "is a pointnet",
     "finetune classify --data blobs --init semseg": "takes blocks of scans",
     "finetune classify --data blobs --batch-size 31": "fewer than one batch of 31",

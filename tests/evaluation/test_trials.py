@@ -107,5 +107,7 @@ def test_an_episode_depends_on_the_seed_and_its_number_alone():
     )
     np.testing.assert_array_equal(few, many)
     assert not np.array_equal(few, other)
-    with pytest.raises(PcsslError, match="needs 7 classes with 4 training clouds.*only 6 of the 7"):
+    with pytest.raises(
+        PcsslError, match=r"needs 7 classes with 4 training clouds.*only 6 of the 7"
+    ):
         episodes(0, ways=7)

@@ -198,7 +198,7 @@ def test_flags_that_contradict_the_file_and_a_taken_path_are_refused(convert):
     state = saved("dgcnn classify")[1]
     with pytest.raises(pcssl.PcsslError, match="takes 2048 features, which is max-mean"):
         convert(state, pooling="max")
-    with pytest.raises(pcssl.PcsslError, match="2 different names, but .* 40 outputs"):
+    with pytest.raises(pcssl.PcsslError, match=r"2 different names, but .* 40 outputs"):
         convert(state, class_names=["a", "b"])
     assert convert(state).model.description.class_names[-1] == "xbox"
     with pytest.raises(pcssl.PcsslError, match="already exists"):

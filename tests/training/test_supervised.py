@@ -3,6 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pcssl.encoders.layers import LinearNorm
 from pcssl.encoders.tasks import Prediction
 from pcssl.training.options import SupervisedOptions
 from pcssl.training.supervised import supervised_loss
@@ -23,7 +24,7 @@ def test_the_loss_is_dgcnns_over_the_labelled_points(seed, classes, smoothing):
     torch.testing.assert_close(found.loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(x, logits) for x in (found.loss, expected)))
     right = (logits.argmax(2) == labels)[known].float().mean()
-    assert found.terms["train_accuracy"] == pytest.approx(100 * right)
+    assert found.terms["train_accuracy"].item() == pytest.approx(100 * right.item())
 
 
 def test_a_batch_without_labels_changes_nothing():
@@ -31,3 +32,13 @@ def test_a_batch_without_labels_changes_nothing():
     loss = supervised_loss(Prediction(logits), torch.full((2, 5), -1), SupervisedOptions()).loss
     assert loss == 0
     assert not torch.autograd.grad(loss, logits)[0].any()
+
+
+def test_restarted_statistics_are_a_mean_at_first_and_then_decay_as_torchs():
+    layer, twin = LinearNorm(3, 4), torch.nn.BatchNorm1d(4, momentum=None)
+    layer(100 * normal(8, 3))
+    layer.norm.restart_running_stats()
+    for step in range(14):
+        twin.momentum = None if step < 10 else 0.1
+        layer(x := normal(8, 3, seed=step)), twin(x @ layer.weight.T)
+        torch.testing.assert_close(layer.norm.running_var, twin.running_var)
