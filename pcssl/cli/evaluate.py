@@ -60,7 +60,7 @@ def _probe_command(name: str) -> Callable[..., None]:
             float | None, Option("--c", metavar="C", help=penalty_help, hidden=is_knn)
         ] = None,
         neighbors: Annotated[int | None, _count("How many vote. [default: 20]", is_knn)] = None,
-        folds: Annotated[int | None, _count("If cross-validated. [default: 5]", not few)] = None,
+        folds: Annotated[int | None, _count("If cross-validated. [default: 3-5]", not few)] = None,
         repeats: Annotated[int | None, _count("Of all the folds. [default: 5]", not few)] = None,
         ways: Annotated[int | None, _count("Classes in an episode. [default: 5]", few)] = None,
         shots: Annotated[int | None, _count("Labels for each class. [default: 10]", few)] = None,

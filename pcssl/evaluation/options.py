@@ -1,14 +1,16 @@
 """Each probe's settings. None is tuned on the data that it scores."""
 
+from typing import Annotated
+
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from pcssl.schema import Table
 
 
 class CrossValidationOptions(Table):
-    """For data that has no labelled split to score."""
+    """For data that has no labelled split to score. By default the smallest class sets the folds."""
 
-    folds: int = Field(default=5, ge=2)
+    folds: Annotated[int, Field(ge=2)] | None = None
     repeats: PositiveInt = 5
 
 

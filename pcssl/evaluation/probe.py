@@ -15,6 +15,7 @@ from pcssl.evaluation.svm import svm_predict
 from pcssl.model.inference import encode_clouds
 
 VALIDATION_SHARE = 0.2
+_DEFAULT_FOLDS = 3, 5  # the least and the most
 
 Features = NDArray[np.float32]
 # From features, their labels and the queries' features to the queries' classes.
@@ -61,12 +62,18 @@ class Probe:
 
     @classmethod
     def across_folds(
-        cls, train: Clouds, names: Sequence[str], points: int, seed: int, folds: int, repeats: int
+        cls,
+        train: Clouds,
+        names: Sequence[str],
+        points: int,
+        seed: int,
+        folds: int | None,
+        repeats: int,
     ) -> Self:
         """Score each labelled cloud once in each repeat, never beside its group or a copy of it."""
         whole = cls.between(train, train, points)
         labels, families = labels_of(whole.fit), whole.units
-        _require_members(labels, families, names, folds)
+        folds = _fold_count(labels, families, names, folds)
         trials = []
         for repeat in range(repeats):
             fold_of = assign_folds(labels, folds, seed * repeats + repeat, families)
@@ -96,10 +103,11 @@ class Probe:
         )
 
 
-def _require_members(labels: Indices, families: Indices, names: Sequence[str], folds: int) -> None:
+def _fold_count(labels: Indices, families: Indices, names: Sequence[str], folds: int | None) -> int:
     classes, members = np.unique(np.unique([labels, families], axis=1)[0], return_counts=True)
+    folds = folds or int(np.clip(members.min(), *_DEFAULT_FOLDS))
     if members.min() >= folds:
-        return
+        return folds
     few = [
         f"{printable(names[label]) if names else label} has {count}"
         for label, count in zip(classes, members, strict=True)

@@ -129,10 +129,5 @@ def _check_combination(settings: FinetuneSettings) -> None:
         raise PcsslError(
             "--six-fold tests on each area in turn. Leave out --variant, --hold-out and --split."
         )
-    if settings.task == "semseg" and (settings.up == "none" or settings.scale or settings.sampling):
-        raise PcsslError(
-            "Scans are cut into upright blocks of their own size. Leave out --scale and "
-            "--sampling, and pass --up x, y or z."
-        )
     if len(set(settings.class_names)) < len(settings.class_names):
         raise PcsslError("--class-names has one name twice. Give each class its own.")

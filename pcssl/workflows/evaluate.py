@@ -145,7 +145,9 @@ def evaluate_probe(
         deviation = 100 * float(np.std(np.bincount(units, predicted == truth) / np.bincount(units)))
     # Only then is each cloud predicted once, so that a table counts clouds.
     by_class = names and len(probe.trials) == 1
-    unused = set() if scored_split == CROSS_VALIDATION else {"folds", "repeats"}
+    used = chosen.model_dump(exclude={"folds", "repeats"})
+    if scored_split == CROSS_VALIDATION and not isinstance(chosen, FewShotOptions):
+        used |= {"folds": len(probe.trials) // chosen.repeats, "repeats": chosen.repeats}
     return ProbeResult(
         trained=score_classes(truth, predicted, names, units)
         if by_class
@@ -153,7 +155,7 @@ def evaluate_probe(
         untrained=score(truth, baseline, units),
         gain=accuracy_gain(truth, predicted, baseline, units),
         name=name,
-        settings=chosen.model_dump(exclude=unused),
+        settings=used,
         encoder=description.encoder.name,
         data=data_set.name,
         fingerprint=fingerprint(*parts),

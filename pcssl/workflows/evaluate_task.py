@@ -116,6 +116,8 @@ def _open_for(
     about = model.description
     if options.features is not None:
         check_features(about.preprocessing.features, options.features)
+    if options.point_labels is None:
+        options = options.model_copy(update={"point_labels": about.labelling.point_labels})
 
     def opened(options: DataOptions) -> TaskData:
         points = about.preprocessing.points

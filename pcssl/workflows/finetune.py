@@ -10,7 +10,7 @@ from pcssl.workflows.finetune_job import prepare_folds, prepare_job
 from pcssl.workflows.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from pcssl.workflows.finetune_run import FinetuneResult
+    from pcssl.workflows.finetune_result import FinetuneResult
 
 
 def finetune(

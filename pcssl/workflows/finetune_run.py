@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,61 +22,22 @@ from pcssl.model.transfer import Transfer, fill_from
 from pcssl.ops import backend_name
 from pcssl.recipes.finetuning import FinetuneSettings
 from pcssl.recipes.recipe import recipe_text
-from pcssl.training.loop import Record
 from pcssl.training.plan import Plan
 from pcssl.training.supervised import Finetuning
 from pcssl.training.validation import Validation
 from pcssl.workflows.checks import check_encoder_input
 from pcssl.workflows.finetune_job import Fold, Job
+from pcssl.workflows.finetune_result import FinetuneResult
 from pcssl.workflows.logged_training import train_and_log
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.seen import cloud_keys, unseen
-from pcssl.workflows.task_result import TaskResult, pool, score_model
+from pcssl.workflows.task_result import pool, score_model
 from pcssl.workflows.task_splits import Parts
 
 logger = logging.getLogger(__name__)
 
 # The origin has these under other names, or must not have them, as they are a user's paths.
 _NOT_IN_ORIGIN = {"task", "encoder", "data", "labels", "init", "seed", "device", "hold_out"}
-
-
-@dataclass(frozen=True)
-class FinetuneResult:
-    """A finished run.
-
-    Attributes:
-        folder: the run folder, which `pcssl.load` takes.
-        settings: every resolved setting.
-        result: the scores; None with split = "none".
-        model: the trained model; None for six folds, which are in `folds`.
-        metrics: the last row of metrics.jsonl.
-        epoch: the one whose weights were kept.
-        transfer: which layers `init` filled.
-    """
-
-    folder: Path
-    settings: FinetuneSettings
-    result: TaskResult | None
-    model: Model | None = None
-    metrics: Record = field(default_factory=dict)
-    epoch: int | None = None
-    transfer: Transfer | None = None
-    folds: tuple["FinetuneResult", ...] = ()
-
-    def to_json(self) -> dict[str, Any]:
-        fields = {"run": str(self.folder), "task": self.settings.task}
-        scores = self.result.to_json() if self.result else {}
-        if self.model is None:
-            return fields | scores
-        return scores | {
-            **fields,
-            "model": str(RunFolder(self.folder).model),
-            "encoder": self.settings.encoder.name,
-            **self.model.description.origin.model_dump(include={"data", "clouds", "device"}),
-            "kept_epoch": self.epoch,
-            "init": self.transfer and asdict(self.transfer),
-            "training": self.metrics,
-        }
 
 
 def run_finetuning(

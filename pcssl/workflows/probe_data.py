@@ -66,9 +66,9 @@ def _divide(
             return ProbeData(Probe.between(train, scored, points), name, skipped)
     if isinstance(settings, FewShotOptions):
         return ProbeData(Probe.within(train, points, seed), "a held-out fifth", train.skipped)
-    folds = settings.folds
-    probe = Probe.across_folds(train, data.class_names, points, seed, folds, settings.repeats)
-    logger.info(f"No labelled {split} split: scoring by {folds}-fold cross-validation.")
+    names = data.class_names
+    probe = Probe.across_folds(train, names, points, seed, settings.folds, settings.repeats)
+    logger.info(f"No labelled {split} split: scoring by cross-validation.")
     return ProbeData(probe, CROSS_VALIDATION, train.skipped)
 
 

@@ -1,5 +1,6 @@
 """Opening data for classification or segmentation, and reading it as the network takes it."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,8 +56,7 @@ def open_task_data(
 ) -> TaskData:
     """What the arguments leave open follows `model`, and otherwise the data."""
     if task != "classify" and not options.point_labels:
-        field = model.labelling.point_labels if model else None
-        options = options.model_copy(update={"point_labels": field or POINT_LABEL})
+        options = options.model_copy(update={"point_labels": POINT_LABEL})
     if task == "semseg":
         return _open_scans(source, options, model, points, progress, block_size, room_position)
     if model:
@@ -81,6 +81,13 @@ def _open_scans(
     block_size: float | None,
     room_position: bool | None,
 ) -> TaskData:
+    if options.up == "none" or options.scale or options.sampling:
+        raise PcsslError(
+            "Scans are cut into upright blocks of their own size. Leave out --scale and "
+            "--sampling, and pass --up x, y or z."
+        )
+    if block_size is not None and not 0 < block_size < math.inf:
+        raise PcsslError(f"--block-size is {block_size}. Pass a length above 0.")
     known = model.blocks if model else None
     theirs = model.preprocessing if model else Preprocessing()
     like = Preprocessing(features=theirs.features, intensity_range=theirs.intensity_range)

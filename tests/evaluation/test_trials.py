@@ -111,3 +111,12 @@ def test_an_episode_depends_on_the_seed_and_its_number_alone():
         PcsslError, match=r"needs 7 classes with 4 training clouds.*only 6 of the 7"
     ):
         episodes(0, ways=7)
+
+
+def test_by_default_the_smallest_class_sets_three_to_five_folds():
+    def folds(members):
+        return len(Probe.across_folds(numbered([0] * 9 + [1] * members), (), 1, 0, None, 1).trials)
+
+    assert [folds(members) for members in (3, 4, 5, 9)] == [3, 4, 5, 5]
+    with pytest.raises(PcsslError, match="Too few labels for 3 folds"):
+        folds(2)

@@ -189,8 +189,8 @@ def test_modelnet_meshes_with_a_damaged_test_file_are_not_scored(tmp_path, run, 
     for size, name in enumerate(("bed", "sofa"), 1):
         for split in ("train", "test"):
             write_box(tmp_path / name / split / f"{name}_{split}.off", (size, 2, 3))
-    assert evaluate_svm(run.folder, tmp_path).scored_clouds == 2
+    assert evaluate_probe(run.folder, tmp_path).scored_clouds == 2
     assert "has 4 files and ModelNet10 has 4,899" in caplog.text
     (tmp_path / "bed" / "test" / "bed_test.off").write_text("OFF")
     with pytest.raises(pcssl.PcsslError, match="never scored on a part"):
-        evaluate_svm(run.folder, tmp_path)
+        evaluate_probe(run.folder, tmp_path)
