@@ -8,7 +8,7 @@ from pcssl.schema import Table
 
 
 class CrossValidationOptions(Table):
-    """For data that has no labelled split to score. By default the smallest class sets the folds."""
+    """For data with no labelled split to score. By default the smallest class sets the folds."""
 
     folds: Annotated[int, Field(ge=2)] | None = None
     repeats: PositiveInt = 5

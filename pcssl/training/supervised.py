@@ -93,6 +93,7 @@ def supervised_loss(
     loss, count = total / count.clamp(min=1), count.clamp(min=1)
     terms = {"cross_entropy": loss, "train_accuracy": 100 * right / count}
     if prediction.penalty is not None:
-        terms["orthogonality"] = gather_rows(prediction.penalty).sum()
+        # A mean, as in OcCo. Summed, it swamps the loss of a trunk pre-trained without it.
+        terms["orthogonality"] = gather_rows(prediction.penalty).mean()
         loss = loss + options.orthogonality_weight * terms["orthogonality"]
     return Objective(loss, terms)

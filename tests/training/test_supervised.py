@@ -20,7 +20,7 @@ def test_the_loss_is_dgcnns_over_the_labelled_points(seed, classes, smoothing):
     known = labels >= 0
     is_true = labels[known][:, None] == torch.arange(classes)
     target = torch.where(is_true, 1 - smoothing, smoothing / (classes - 1))
-    expected = -(target * logits[known].log_softmax(1)).sum(1).mean() + 0.001 * penalty.sum()
+    expected = -(target * logits[known].log_softmax(1)).sum(1).mean() + 0.001 * penalty.mean()
     torch.testing.assert_close(found.loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(x, logits) for x in (found.loss, expected)))
     right = (logits.argmax(2) == labels)[known].float().mean()
