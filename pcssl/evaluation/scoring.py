@@ -12,7 +12,7 @@ from pcssl.evaluation.metrics import Scores, confusion_matrix, score_classes
 from pcssl.evaluation.segmentation import score_parts, score_scenes
 from pcssl.model.description import Description
 from pcssl.model.network import Network
-from pcssl.model.prediction import class_logits, point_logits
+from pcssl.model.prediction import class_logits, filled_up, point_logits
 
 # What a task's models are compared by.
 HEADLINE = {"classify": "accuracy", "partseg": "miou", "semseg": "miou"}
@@ -20,8 +20,9 @@ HEADLINE = {"classify": "accuracy", "partseg": "miou", "semseg": "miou"}
 
 def score_network(network: Network, description: Description, clouds: Clouds) -> Scores:
     names, points = description.class_names, description.preprocessing.points
+    clouds = filled_up(clouds, points)
     if isinstance(network, Classifier):
-        predicted = class_logits(network, clouds.first_points(points)).argmax(axis=1)
+        predicted = class_logits(network, clouds.first_points(points).inputs).argmax(axis=1)
         return score_classes(np.asarray(clouds.labels), predicted, names, find_families(clouds))
     if description.task == "semseg":
         return score_scenes(room_confusions(network, description, clouds), names)
@@ -37,10 +38,11 @@ def score_network(network: Network, description: Description, clouds: Clouds) ->
 
 def room_confusions(network: Segmenter, description: Description, blocks: Clouds) -> Indices:
     """(rooms, classes, classes): the points of each room or scan, by true and predicted class."""
-    classes = len(description.class_names)
+    classes, points = len(description.class_names), description.preprocessing.points
+    blocks = filled_up(blocks, points)
     rooms = np.unique(find_families(blocks), return_inverse=True)[1]
     counts = np.zeros((rooms.max() + 1, classes, classes), np.int64)
-    logits = point_logits(network, blocks.inputs, None, description.preprocessing.points)
+    logits = point_logits(network, blocks.inputs, None, points)
     for room, block, truth in zip(rooms, logits, _point_labels(blocks), strict=True):
         counts[room] += confusion_matrix(truth, block.argmax(axis=1), classes)
     return counts

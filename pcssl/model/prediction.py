@@ -1,20 +1,38 @@
 """A fine-tuned network's logits for clouds that are already preprocessed."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from pcssl.data.clouds import Clouds, Indices
-from pcssl.data.rows import Array
+from pcssl.data.rows import Array, transform
 from pcssl.encoders.tasks import Classifier, Segmenter
-from pcssl.model.inference import clouds_per_batch, device_of, encode_clouds, in_mode
+from pcssl.model.inference import clouds_per_batch, device_of, extract_features, in_mode
 
 
-def class_logits(network: Classifier, clouds: Clouds) -> NDArray[np.float32]:
-    """(S, classes)."""
-    features = torch.from_numpy(encode_clouds(network.encoder, clouds)).to(device_of(network))
+def filled_up(clouds: Clouds, points: int) -> Clouds:
+    """Files of fewer than `points` repeat theirs, as they did in training.
+
+    A split is stored no longer than its largest cloud, on which no result should depend.
+    """
+    if clouds.facts is None or clouds.points >= points:
+        return clouds
+    counts = clouds.counts
+
+    def repeat(values: NDArray[Any], rows: Indices) -> NDArray[Any]:
+        return np.asarray(
+            values[np.arange(len(rows))[:, None], np.arange(points) % counts[rows, None]]
+        )
+
+    return clouds.with_arrays(lambda _, array: transform(array, repeat))
+
+
+def class_logits(network: Classifier, clouds: Array) -> NDArray[np.float32]:
+    """(S, N, C) clouds to (S, classes)."""
+    features = torch.from_numpy(extract_features(network.encoder, clouds)).to(device_of(network))
     with torch.no_grad(), in_mode(network, training=False):
         return np.asarray(network.head(features).cpu())
 

@@ -126,7 +126,7 @@ BAD_COMMANDS = {
     "evaluate semseg semseg --data scans --point-labels kind": "has no color",
     "evaluate semseg imported --data rooms": "which area it was trained without",
     "evaluate semseg imported --data rooms --variant area1 --split validation": "may have been",
-    "evaluate semseg semseg --data scans --block-size nan": "a length above 0",
+    "evaluate semseg semseg --data scans --block-size 0": "a length above 0",
     "evaluate semseg semseg --data scans --up none": "upright blocks",
     "evaluate svm semseg --data blobs": "takes blocks of scans",
     "evaluate knn encoder --data shapes --folds 11": "plate has 10, rod has 10",

@@ -176,6 +176,36 @@ def test_a_users_labels_keep_groups_apart_and_are_never_scored_once_trained_on(t
         tiny_finetune("classify", shapes, tmp_path / "on", None, init=everything.folder)
 
 
+def test_a_small_file_is_filled_up_as_in_training_and_its_points_count_once(tmp_path):
+    run = tiny_finetune(
+        "partseg", write_shapes(tmp_path / "a"), tmp_path / "run", "dgcnn", points=48
+    )
+    small = write_shapes(tmp_path / "small", each=2, points=10, seed=1)
+    clouds = open_data(small, DataOptions(point_labels="label")).read("train")
+    logits = run.model.network(
+        torch.tensor(clouds.xyz[:][:, np.arange(48) % 10]), torch.tensor(clouds.labels)
+    )
+    predicted = np.array([3, 4, 7, 9])[logits.logits[:, :10].argmax(2)]
+    expected = 100 * (predicted == clouds.point_fields["label"][:]).mean()
+    scores = evaluate_task("partseg", run.folder, small).scores
+    assert scores.unrestricted_accuracy.value == pytest.approx(expected)
+
+
+def test_a_model_is_scored_on_the_variant_of_scanobjectnn_that_it_was_trained_on(tmp_path):
+    (folder := tmp_path / "h5_files" / "main_split").mkdir(parents=True)
+    for seed, (name, count) in enumerate(
+        (f"{split}_objectdataset{suffix}.h5", count)
+        for split in ("training", "test")
+        for suffix, count in {"": 9, "_augmentedrot_scale75": 12}.items()
+    ):
+        xyz, labels = blobs(count, 32, seed)
+        write_shard(folder / name, data=xyz, label=labels, mask=np.zeros((count, 32)))
+    run = tiny_finetune("classify", folder.parent, tmp_path / "run", variant="pb_t50_rs")
+    assert len(run.model.description.class_names) == 15
+    protocol = evaluate_task("classify", run.folder, folder.parent).protocol
+    assert (protocol.variant, protocol.scored_clouds) == ("pb_t50_rs", 12)
+
+
 def test_classes_are_matched_by_name(data, tmp_path):
     run = tiny_finetune("classify", data, tmp_path / "run", epochs=10)
     (data / "shape_names.txt").write_text("plate\nrod\nball\n")
