@@ -15,7 +15,7 @@ from pcssl.native import instruction_sets
 from pcssl.ops import cpu, cuda
 from pcssl.ops.backend import Backend
 
-_LIBRARIES = ("torch", "numpy", "scikit-learn", "h5py", "safetensors", "pydantic", "typer")
+_LIBRARIES = ("numpy", "scikit-learn", "h5py", "safetensors", "pydantic", "typer")
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Report:
 
 def examine() -> Report:
     versions = {"pcssl": __version__, "python": platform.python_version()}
+    versions["torch"] = str(torch.__version__)  # unlike its metadata, this names the CUDA build
     report = Report(
         versions | {name: version(name) for name in _LIBRARIES}, torch.get_num_threads()
     )
