@@ -5,7 +5,20 @@ from typing import Annotated
 import typer
 
 from pcssl import __version__
-from pcssl.cli import data, doctor, evaluate, finetune, importing, pretrain
+from pcssl.cli import (
+    data,
+    doctor,
+    embed,
+    evaluate,
+    export,
+    finetune,
+    importing,
+    predict,
+    pretrain,
+    report,
+    reproduce,
+    search,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,6 +30,12 @@ app = typer.Typer(
 app.command("pretrain")(pretrain.pretrain)
 app.add_typer(finetune.app, name="finetune")
 app.add_typer(evaluate.app, name="evaluate")
+app.command("embed")(embed.embed)
+app.command("search")(search.search)
+app.command("predict")(predict.predict)
+app.command("export")(export.export)
+app.command("report")(report.report)
+app.command("reproduce")(reproduce.reproduce)
 app.command("import")(importing.import_checkpoint)
 app.add_typer(data.app, name="data")
 app.command("doctor")(doctor.doctor)

@@ -1,0 +1,5 @@
+"""pcssl embed"""
+
+
+def embed() -> None:
+    raise NotImplementedError

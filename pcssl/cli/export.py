@@ -1,0 +1,5 @@
+"""pcssl export"""
+
+
+def export() -> None:
+    raise NotImplementedError

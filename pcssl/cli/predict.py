@@ -1,0 +1,5 @@
+"""pcssl predict"""
+
+
+def predict() -> None:
+    raise NotImplementedError

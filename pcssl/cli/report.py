@@ -1,0 +1,5 @@
+"""pcssl report"""
+
+
+def report() -> None:
+    raise NotImplementedError

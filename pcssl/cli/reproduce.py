@@ -1,0 +1,5 @@
+"""pcssl reproduce"""
+
+
+def reproduce() -> None:
+    raise NotImplementedError

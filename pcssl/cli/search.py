@@ -1,0 +1,5 @@
+"""pcssl search"""
+
+
+def search() -> None:
+    raise NotImplementedError
