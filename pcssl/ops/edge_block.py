@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pcssl.ops import portable
 from pcssl.ops.backend import EdgeGraph
 from pcssl.ops.backends import is_native
 from pcssl.ops.edge_conv import EdgeLayer, check_graph, edge_features
@@ -36,6 +37,8 @@ def edge_block(x: Tensor, neighbors: Tensor, first: Layer, second: Layer) -> tup
 
 
 def reference(x: Tensor, neighbors: Tensor, first: Layer, second: Layer) -> tuple[Tensor, ...]:
+    if portable.serves(first[1]):
+        return portable.edge_block(x, neighbors, first, second)
     hidden, first_statistics = linear_norm_reference(edge_features(x, neighbors), *first)
     edges, second_statistics = linear_norm_reference(hidden, *second)
     return edges.max(dim=2).values, first_statistics, second_statistics

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from pcssl.ops import portable
 from pcssl.ops.backends import is_native
 from pcssl.ops.fused_layer import FusedLayer, check_layer, register
 from pcssl.ops.library import require_shape, widened
@@ -52,6 +53,8 @@ def edge_features(x: Tensor, neighbors: Tensor) -> Tensor:
 def reference(
     x: Tensor, neighbors: Tensor, weight: Tensor, norm: NormParameters
 ) -> tuple[Tensor, Tensor]:
+    if portable.serves(norm):
+        return portable.edge_conv(x, neighbors, weight, norm)
     edges, statistics = linear_norm_reference(edge_features(x, neighbors), weight, norm)
     return edges.max(dim=2).values, statistics
 

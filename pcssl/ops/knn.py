@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pcssl.ops import portable
 from pcssl.ops.backends import backend_of, is_native
 from pcssl.ops.library import define, require_shape, widened, without_autocast
 
@@ -24,6 +25,8 @@ def knn(x: Tensor, k: int) -> Tensor:
 
 
 def reference(x: Tensor, k: int) -> Tensor:
+    if torch.compiler.is_exporting():
+        return portable.knn(x, k)
     clouds, points, _ = x.shape
     everyone = torch.arange(points, device=x.device)
     parts = []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from pcssl.ops import norm as batch_norm
+from pcssl.ops import portable
 from pcssl.ops.backends import is_native
 from pcssl.ops.fused_layer import FusedLayer, check_layer, register
 from pcssl.ops.library import widened
@@ -25,6 +26,8 @@ def linear_norm(x: Tensor, weight: Tensor, norm: NormParameters) -> tuple[Tensor
 
 
 def reference(x: Tensor, weight: Tensor, norm: NormParameters) -> tuple[Tensor, Tensor]:
+    if portable.serves(norm):
+        return portable.linear_norm(x, weight, norm)
     return batch_norm.reference(widened(x @ weight.to(x.dtype).T), norm)
 
 

@@ -34,7 +34,7 @@ def _batch_statistics(rows: int, mean: Tensor, deviations: Tensor) -> Tensor:
     return torch.stack([count, mean, deviations / count])
 
 
-def _frozen_statistics(frozen: Tensor) -> Tensor:
+def frozen_statistics(frozen: Tensor) -> Tensor:
     return torch.nn.functional.pad(frozen.detach(), (0, 0, 1, 0))
 
 
@@ -45,7 +45,7 @@ def reference(y: Tensor, norm: NormParameters) -> tuple[Tensor, Tensor]:
         mean = rows.sum(0) / max(1, len(rows))
         statistics = _batch_statistics(len(rows), mean, (rows - mean).square().sum(0))
     else:
-        statistics = _frozen_statistics(norm.frozen)
+        statistics = frozen_statistics(norm.frozen)
     _, mean, variance = statistics
     normalized = (y - mean) * (variance + norm.eps).rsqrt() * norm.gamma + norm.beta
     return torch.nn.functional.leaky_relu(normalized, norm.slope), statistics.detach()
@@ -63,7 +63,7 @@ class Normalization:
         self.gamma, self.beta, _, self.eps, self.slope = norm
         self.training = norm.frozen is None
         if norm.frozen is not None:
-            self.statistics = _frozen_statistics(norm.frozen).double()
+            self.statistics = frozen_statistics(norm.frozen).double()
 
     def new_sums(self, pieces: int) -> Tensor:
         """Room for each piece's two sums per channel."""
