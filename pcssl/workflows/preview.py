@@ -14,9 +14,11 @@ from pcssl.data.catalog import TRAIN
 from pcssl.data.clouds import UNLABELLED, Indices
 from pcssl.data.options import FEATURE_CHANNELS
 from pcssl.errors import PcsslError, printable
-from pcssl.files import check_free, replacing
+from pcssl.files import check_free
 from pcssl.recipes.recipe import find_recipe
-from pcssl.report.cloud_grid import Panel, cloud_grid
+from pcssl.report.cloud_grid import cloud_grid
+from pcssl.report.cloud_picture import Panel
+from pcssl.report.style import save_figure
 from pcssl.workflows.training_data import open_for_training
 
 _FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
@@ -90,9 +92,7 @@ def preview(
     figure = cloud_grid(
         f"{printable(data_set.name)}, with --up {up}\n{advice}", _COLUMNS, captions, rows
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:].lower())
+    save_figure(figure, path)
     return PreviewResult(path, names, up)
 
 
