@@ -1,7 +1,7 @@
 """Reading text and writing whole files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,12 +18,26 @@ def read_text(path: Path) -> str:
         raise PcsslError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def check_free(path: Path, force: bool) -> None:
+def check_free(path: Path, force: bool, flag: str = "--out") -> None:
     """Refuse an output that would replace a folder, or a file unasked."""
     if path.is_dir():
-        raise PcsslError(f"{path} is a folder. Pass --out the name of a file.")
+        raise PcsslError(f"{path} is a folder. Pass {flag} the name of a file.")
     if path.exists() and not force:
-        raise PcsslError(f"{path} already exists. Pass --out a new file, or --force to replace it.")
+        raise PcsslError(
+            f"{path} already exists. Pass {flag} a new file, or --force to replace it."
+        )
+
+
+def prepare_output(
+    given: str | os.PathLike[str], force: bool, flag: str = "--out", inputs: Iterable[Path] = ()
+) -> Path:
+    """The path of a file that may be written, with its folder made. It is none of the `inputs`."""
+    path = Path(given).expanduser()
+    if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise PcsslError(f"{path} is an input of this command. Pass {flag} another path.")
+    check_free(path, force, flag)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 @contextmanager

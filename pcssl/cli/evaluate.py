@@ -4,12 +4,12 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Option, Typer
 
 from pcssl.cli import data_options as data_flags
 from pcssl.cli.data_options import DATA_HELP, Features, Labels, Sampling, Scale, Up, Variant
 from pcssl.cli.score_text import probe_text, task_text
-from pcssl.cli.terminal import DEVICE_HELP, JsonFlag, print_result, reporting
+from pcssl.cli.terminal import MODEL_ARGUMENT, Device, ForceFlag, JsonFlag, print_result, reporting
 
 app = Typer(help="Score a model.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -20,7 +20,7 @@ _PROBES = {
     "fewshot": "Score the frozen encoder on episodes of a few classes with a few labels each.",
 }
 _TASKS = {
-    "classify": "Score a fine-tuned classifier.",
+    "classify": "Score a fine-tuned classifier, or a saved probe.",
     "partseg": "Score a part segmentation model: accuracy, instance mIoU and class mIoU.",
     "semseg": "Score a semantic segmentation model, or several folds pooled: accuracy and mIoU.",
 }
@@ -31,10 +31,8 @@ class Split(StrEnum):
     VALIDATION = "validation"
 
 
-_MODEL = Argument(metavar="MODEL", help="A run folder or a model file.")
 Data = Annotated[str, Option("--data", metavar="DATA", help=DATA_HELP)]
 ScoredSplit = Annotated[Split, Option(help="Tune on validation, which never reads the test split.")]
-Device = Annotated[str, Option(metavar="NAME", help=DEVICE_HELP)]
 
 
 def _count(text: str, shown: bool) -> Any:
@@ -47,7 +45,7 @@ def _probe_command(name: str) -> Callable[..., None]:
     penalty_help = f"The inverse of the regularisation. [default: {1 if few else 0.1}]"
 
     def command(
-        model: Annotated[str, _MODEL],
+        model: Annotated[str, MODEL_ARGUMENT],
         data: Data = "demo",
         split: ScoredSplit = Split.TEST,
         points: Annotated[
@@ -66,6 +64,11 @@ def _probe_command(name: str) -> Callable[..., None]:
         shots: Annotated[int | None, _count("Labels for each class. [default: 10]", few)] = None,
         queries: Annotated[int | None, _count("The most of each class. [default: 20]", few)] = None,
         episodes: Annotated[int | None, _count("[default: 100]", few)] = None,
+        save: Annotated[
+            str | None,
+            Option(metavar="MODEL", help="Save the classifier, for predict and export."),
+        ] = None,
+        force: ForceFlag = False,
         device: Device = "auto",
         labels: Labels = None,
         up: Up = None,
@@ -98,6 +101,8 @@ def _probe_command(name: str) -> Callable[..., None]:
                 split=split.value,
                 points=points,
                 seed=seed,
+                save=save,
+                force=force,
                 device=device,
             )
         print_result(result.to_json(), probe_text(result), as_json)
@@ -110,7 +115,7 @@ def _task_command(task: str) -> Callable[..., None]:
     points_help = "Points in each pass through the network. [default: as in training]"
 
     def command(
-        model: Annotated[list[str], _MODEL],
+        model: Annotated[list[str], MODEL_ARGUMENT],
         data: Data = "demo",
         split: ScoredSplit = Split.TEST,
         points: Annotated[int | None, Option(min=1, metavar="N", help=points_help)] = None,

@@ -54,7 +54,15 @@ def probe_text(result: "ProbeResult") -> str:
     ]
     title = f"{_TITLES[result.name]} on {result.encoder} features of {printable(result.data)}"
     lines = [f"{title}, {result.points:,} points", f"{setup}; percent +- standard error", *notes]
-    return "\n".join([*lines, "", *_aligned(rows)])
+    lines += ["", *_aligned(rows)]
+    if saved := result.saved:
+        lines += [
+            "",
+            f"Saved {saved.model}, fitted on {saved.clouds:,} clouds of {saved.classes} classes.",
+        ]
+        if result.episode_deviation is not None:
+            lines.append("That is no episode: `pcssl evaluate classify` gives its own score.")
+    return "\n".join(lines)
 
 
 def task_text(result: "TaskResult") -> str:

@@ -11,7 +11,10 @@ import typer
 from pcssl.errors import PcsslError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+ForceFlag = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
 DEVICE_HELP = "auto, cpu, cuda or cuda:N."
+Device = Annotated[str, typer.Option(metavar="NAME", help=DEVICE_HELP)]
+MODEL_ARGUMENT = typer.Argument(metavar="MODEL", help="A run folder or a model file.")
 _INTERRUPTED = 130
 
 

@@ -32,9 +32,12 @@ def _standardized(predictor: Predictor) -> Predictor:
     return predict
 
 
+def fit_logistic(train: Features, labels: Indices, penalty: float) -> LogisticRegression:
+    return LogisticRegression(C=penalty, max_iter=_MOST_ITERATIONS).fit(train, labels)
+
+
 def _logistic(train: Features, labels: Indices, queries: Features, penalty: float) -> Indices:
-    regression = LogisticRegression(C=penalty, max_iter=_MOST_ITERATIONS)
-    return np.asarray(regression.fit(train, labels).predict(queries))
+    return np.asarray(fit_logistic(train, labels, penalty).predict(queries))
 
 
 def _nearest(train: Features, labels: Indices, queries: Features, options: KnnOptions) -> Indices:

@@ -91,13 +91,21 @@ class Probe:
 
     def predict(self, encoder: nn.Module, predictor: Predictor = svm_predict) -> Indices:
         """The classes of the scored clouds of each trial, one trial after another."""
-        known, labels = encode_clouds(encoder, self.fit), labels_of(self.fit)
+        return self.classify(*self.encode(encoder), predictor)
+
+    def encode(self, encoder: nn.Module) -> tuple[Features, Features]:
+        """The features of the `fit` clouds, and of the `scored` ones."""
+        known = encode_clouds(encoder, self.fit)
         unknown = known if self.scored is self.fit else encode_clouds(encoder, self.scored)
         if not (np.isfinite(known).all() and np.isfinite(unknown).all()):
             raise PcsslError(
                 "The encoder gave NaN or infinite features. Check that the clouds are scaled to "
                 "about the unit sphere, or train with a lower optimizer.lr."
             )
+        return known, unknown
+
+    def classify(self, known: Features, unknown: Features, predictor: Predictor) -> Indices:
+        labels = labels_of(self.fit)
         return np.concatenate(
             [predictor(known[fit], labels[fit], unknown[scored]) for fit, scored in self.trials]
         )

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from pcssl.data.clouds import ROOM_POSITION
@@ -80,10 +80,19 @@ class Labelling(Table):
     ignored: tuple[int, ...] = ()
 
 
+class SavedProbe(Table):
+    """The classifier that a probe fitted on the frozen encoder's features of so many `clouds`."""
+
+    name: Literal["svm", "knn", "linear", "fewshot"]
+    settings: dict[str, int | float]
+    clouds: PositiveInt
+
+
 class Description(Table):
     """Attributes:
     task: what the head does; "pretrain" is an encoder alone.
     method: that of a pre-training run.
+    probe: what the head is, if it is not the encoder's published one.
     class_names: the head's outputs, or else the classes of the training data.
     categories: for part segmentation, those that the network is told, each with its parts.
     """
@@ -92,6 +101,7 @@ class Description(Table):
     task: TaskName = "pretrain"
     encoder: Component
     method: Component | None = None
+    probe: SavedProbe | None = None
     preprocessing: Preprocessing
     blocks: Blocks | None = None
     class_names: tuple[str, ...]

@@ -5,6 +5,7 @@ from pcssl.encoders.base import Encoder, Trunk
 from pcssl.encoders.tasks import CLASSIFIER_HEADS, SEGMENTER_HEADS, Classifier, HeadShape, Segmenter
 from pcssl.model.description import Description
 from pcssl.model.placement import seeded_weights
+from pcssl.model.probe_heads import ProbeClassifier, create_head
 
 Network = Classifier | Segmenter
 
@@ -21,6 +22,9 @@ def create_network(
         encoder = encoders.create(name, **description.encoder.options)
         if description.task == "pretrain":
             return encoder, None
+        if description.probe:
+            head = create_head(description.probe, encoder.out_features, classes)
+            return encoder, ProbeClassifier(encoder, head)
         if description.task == "classify":
             return encoder, Classifier(encoder, classes, _dropping(CLASSIFIER_HEADS[name], dropout))
         shape = _dropping(SEGMENTER_HEADS[name], dropout)

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from pcssl.data.clouds import Clouds, Indices
 from pcssl.data.rows import Array, transform
 from pcssl.encoders.tasks import Classifier, Segmenter
-from pcssl.model.inference import clouds_per_batch, device_of, extract_features, in_mode
+from pcssl.model.inference import clouds_per_batch, device_of, in_mode
+
+_HEAD_ROWS = 32
 
 
 def filled_up(clouds: Clouds, points: int) -> Clouds:
@@ -30,11 +32,18 @@ def filled_up(clouds: Clouds, points: int) -> Clouds:
     return clouds.with_arrays(lambda _, array: transform(array, repeat))
 
 
-def class_logits(network: Classifier, clouds: Array) -> NDArray[np.float32]:
-    """(S, N, C) clouds to (S, classes)."""
-    features = torch.from_numpy(extract_features(network.encoder, clouds)).to(device_of(network))
+def class_logits(network: Classifier, features: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The encoder's (S, F) features to (S, classes).
+
+    How a matrix product rounds depends on its shape, so every block is filled up to one size.
+    """
+    blocks = np.pad(features, ((0, -len(features) % _HEAD_ROWS), (0, 0)))
     with torch.no_grad(), in_mode(network, training=False):
-        return np.asarray(network.head(features).cpu())
+        logits = [
+            network.head(block.to(device_of(network))).cpu()
+            for block in torch.from_numpy(blocks).split(_HEAD_ROWS)
+        ]
+    return torch.cat(logits)[: len(features)].numpy()
 
 
 def point_logits(

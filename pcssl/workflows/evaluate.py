@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import binomtest
@@ -15,20 +15,32 @@ from pcssl.data.clouds import Skipped
 from pcssl.data.options import STORED_POINTS
 from pcssl.errors import PcsslError, nearest_hint
 from pcssl.evaluation.baseline import untrained_encoder
+from pcssl.evaluation.episodes import draw_episodes
 from pcssl.evaluation.metrics import Estimate, Scores, accuracy_gain, score, score_classes
 from pcssl.evaluation.options import OPTIONS, FewShotOptions, ProbeSettings
 from pcssl.evaluation.predictors import predictor_for
-from pcssl.model.description import PROTOCOL_POINTS
+from pcssl.files import prepare_output
+from pcssl.model.description import PROTOCOL_POINTS, SavedProbe, find_model_file
 from pcssl.model.file import load
-from pcssl.model.inference import device_of
+from pcssl.model.file import save as save_model
+from pcssl.model.inference import device_of, encode_clouds
 from pcssl.recipes.validation import explained
 from pcssl.workflows.checks import check_encoder_input, check_features
 from pcssl.workflows.probe_data import CROSS_VALIDATION, choose_probe
+from pcssl.workflows.probe_model import probe_model
 from pcssl.workflows.provenance import fingerprint, versions
 
 logger = logging.getLogger(__name__)
 
 _SETUP = ("encoder", "data", "split", "points", "seed", "fit_clouds", "scored_clouds", "up")
+
+
+class Saved(NamedTuple):
+    """A probe's model file, and how many labelled clouds and classes it was fitted on."""
+
+    model: str
+    clouds: int
+    classes: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,7 @@ class ProbeResult:
     up: str
     skipped: tuple[Skipped, ...]
     episode_deviation: float | None
+    saved: Saved | None = None
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -75,6 +88,7 @@ class ProbeResult:
             "protocol": {"name": self.name, **self.settings, **setup},
             "versions": versions(),
             "skipped": [each._asdict() for each in self.skipped],
+            **({"saved": self.saved._asdict()} if self.saved else {}),
         }
 
 
@@ -89,6 +103,8 @@ def evaluate_probe(
     points: int = PROTOCOL_POINTS,
     seed: int = 0,
     device: str = "auto",
+    save: str | Path | None = None,
+    force: bool = False,
 ) -> ProbeResult:
     """Fit a classifier on the frozen encoder's features of the training split, and score it.
 
@@ -104,11 +120,16 @@ def evaluate_probe(
         points: use at most this many of each cloud's first points.
         seed: picks the validation part, the folds or the episodes.
         device: auto, cpu, cuda or cuda:N.
+        save: a model file for the classifier. After folds or episodes, it is fitted on all the
+            labelled clouds that those were drawn from.
+        force: replace the file at `save`.
 
     Raises:
         PcsslError: if the model or the data cannot be read, or do not fit each other.
     """
     chosen = _checked_settings(name, settings or {}, split)
+    if save is not None:
+        save = prepare_output(save, force, "--save", [find_model_file(model)])
     trained = load(model, device)
     description = trained.description
     description.require_whole_shapes()
@@ -122,9 +143,10 @@ def evaluate_probe(
         trained_on=description.origin.data,
         points=max(STORED_POINTS, points),
     )
-    probe, scored_split, skipped = choose_probe(
+    pool, scored_split, skipped = choose_probe(
         data_set, split, max(points, trained.encoder.min_points), seed, chosen, trained.seen
     )
+    probe = draw_episodes(pool, chosen, seed) if isinstance(chosen, FewShotOptions) else pool
     check_encoder_input(trained.encoder, probe.fit, points)
     check_encoder_input(trained.encoder, probe.scored, points)
 
@@ -132,7 +154,20 @@ def evaluate_probe(
         logger.info("Scoring on generated demo data. To score on your own, pass --data FOLDER.")
     parts = [probe.fit] if probe.scored is probe.fit else [probe.fit, probe.scored]
     logger.info(f"Encoding {sum(map(len, parts)):,} clouds with the model, and fitting the probe.")
-    predicted = probe.predict(trained.encoder, predictor_for(chosen))
+    known, unknown = probe.encode(trained.encoder)
+    predicted = probe.classify(known, unknown, predictor_for(chosen))
+    saved = None
+    if save is not None:
+        own = chosen.model_dump(include={"C", "neighbors", "temperature"})
+        about = SavedProbe.model_validate({"name": name, "settings": own, "clouds": len(pool.fit)})
+        known = known if probe is pool else encode_clouds(trained.encoder, pool.fit)
+        # Files of fewer points are encoded as they are, so they set no limit for later ones.
+        limit = pool.fit.points if pool.fit.facts is None else points
+        fitted = probe_model(
+            trained, about, data_set, pool.fit, known, limit, seed, options.variant
+        )
+        save_model(fitted, save)
+        saved = Saved(str(save), len(pool.fit), len(fitted.description.class_names))
     logger.info("Doing the same with the untrained encoder.")
     untrained = untrained_encoder(
         description.encoder, probe.fit.inputs, description.origin.seed, device_of(trained.encoder)
@@ -168,6 +203,7 @@ def evaluate_probe(
         up=data_set.chosen.up,
         skipped=skipped,
         episode_deviation=deviation,
+        saved=saved,
     )
 
 

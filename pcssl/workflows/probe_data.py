@@ -9,7 +9,6 @@ from pcssl.data import Clouds, DataSet
 from pcssl.data.catalog import TEST, TRAIN, VALIDATION
 from pcssl.data.clouds import Skipped
 from pcssl.errors import PcsslError
-from pcssl.evaluation.episodes import draw_episodes
 from pcssl.evaluation.options import FewShotOptions, ProbeSettings
 from pcssl.evaluation.probe import Probe
 from pcssl.workflows.seen import Keys, find_seen
@@ -35,12 +34,10 @@ def choose_probe(
     known = find_seen(chosen.probe.scored, data, chosen.split, seen)
     if known.any():
         raise PcsslError(
-            f"The model was fine-tuned on the labels of {known.sum():,} of the "
+            f"The model was trained on the labels of {known.sum():,} of the "
             f"{len(known):,} clouds that would be scored ({chosen.split}). Use `pcssl evaluate "
-            "classify`, other data, or the encoder from before fine-tuning."
+            "classify`, other data, or the encoder that it started from."
         )
-    if isinstance(settings, FewShotOptions):
-        return chosen._replace(probe=draw_episodes(chosen.probe, settings, seed))
     return chosen
 
 
