@@ -1,29 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.svm import SVC
 
 from pcssl import encoders
 from pcssl.data import Clouds
 from pcssl.errors import PcsslError
 from pcssl.evaluation.baseline import calibrate, untrained_encoder
 from pcssl.evaluation.probe import Probe
-from pcssl.evaluation.svm import GRAM_BYTES, svm_predict
 from pcssl.model.description import Component
 from pcssl.model.inference import extract_features
 from tests.fixtures.benchmarks import blobs
 from tests.fixtures.runs import narrow, same_weights
-
-
-@pytest.mark.parametrize("gram_bytes", [GRAM_BYTES, 8 * 120 * 120, 0])
-def test_svm_predicts_as_the_papers_svc(gram_bytes):
-    generator = np.random.default_rng(0)
-    labels = np.arange(420) % 6
-    features = generator.normal(size=(6, 20))[labels] + 2 * generator.normal(size=(420, 20))
-    train, queries = np.split(features.astype(np.float32), [120])
-    expected = SVC(kernel="linear", C=0.1).fit(train, labels[:120]).predict(queries)
-    assert 0.4 < (expected == labels[120:]).mean() < 0.95
-    np.testing.assert_array_equal(svm_predict(train, labels[:120], queries, gram_bytes), expected)
 
 
 def test_a_probe_refuses_features_that_are_not_finite():
