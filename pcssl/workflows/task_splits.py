@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pcssl.data import Clouds
 from pcssl.data.catalog import TEST, VALIDATION
-from pcssl.data.clouds import Indices
-from pcssl.data.rows import Array, Rows
+from pcssl.data.joining import joined
 from pcssl.data.splits import find_families, hold_out
 from pcssl.errors import PcsslError, first_few, nearest_hint
 from pcssl.model.description import Description
@@ -70,7 +67,7 @@ def _with_validation(
         return parts._replace(train=train, validation=validation)
     if not needed and parts.validation is not None and source.data.benchmark:
         # As in the protocol of ShapeNetPart, the benchmark that has one.
-        return parts._replace(train=_joined(parts.train, parts.validation), validation=None)
+        return parts._replace(train=joined(parts.train, parts.validation), validation=None)
     return parts
 
 
@@ -113,26 +110,3 @@ def _named_part(clouds: Clouds, wanted: Sequence[str], data: str) -> tuple[Cloud
     if held.all():
         raise PcsslError(f"--hold-out leaves nothing of {data} to train on. Name fewer.")
     return clouds.select(np.flatnonzero(~held)), clouds.select(np.flatnonzero(held))
-
-
-def _joined(first: Clouds, second: Clouds) -> Clouds:
-    points = min(first.points, second.points)
-    first, second = first.first_points(points), second.first_points(points)
-
-    def join(name: str, start: Array) -> Array:
-        end = second.xyz if name == "xyz" else second.point_fields[name]
-
-        def fetch(rows: Indices) -> NDArray[Any]:
-            values, early = np.empty((len(rows), *start.shape[1:]), start.dtype), rows < len(start)
-            values[early], values[~early] = start[rows[early]], end[rows[~early] - len(start)]
-            return values
-
-        row_bytes = getattr(start, "row_bytes", start[:1].nbytes)
-        return Rows(fetch, (len(start) + len(end), *start.shape[1:]), start.dtype, row_bytes)
-
-    per_cloud = {
-        name: np.concatenate([getattr(first, name), getattr(second, name)])
-        for name in ("labels", "names", "groups", "facts")
-        if getattr(first, name) is not None
-    }
-    return replace(first.with_arrays(join), **per_cloud)  # type: ignore[arg-type]
