@@ -12,8 +12,17 @@ METHODS = Registry(
     {
         "pointsmile": "pcssl.methods.pointsmile:PointSmile",
         "pointmoment": "pcssl.methods.pointmoment:PointMoment",
+        "combined": "pcssl.methods.combined:Combined",
+        "simclr": "pcssl.methods.simclr:SimCLR",
+        "barlowtwins": "pcssl.methods.barlowtwins:BarlowTwins",
+        "byol": "pcssl.methods.byol:BYOL",
     },
 )
+
+
+def is_file_name(name: object) -> bool:
+    """Whether a method's name is that of a user's file."""
+    return str(name).lower().endswith(".py")
 
 
 def create(name: str, in_features: int, seed: int = 0, **options: Any) -> "Method":

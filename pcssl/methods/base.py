@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pcssl.distributed import gather_rows
+from pcssl.errors import PcsslError
+from pcssl.methods.local_crops import encode_local_crops
 from pcssl.methods.options import MethodOptions
 
 
@@ -25,36 +27,63 @@ class Objective(NamedTuple):
 
 
 class Method(nn.Module):
-    """Heads and a loss. The parameters and buffers are saved with the model."""
+    """Heads and a loss. The parameters and buffers are saved with the model.
+
+    A method defines `compare`, or `forward` if it needs the clouds themselves. Its random draws
+    must depend on `seed` and the step alone, and it may read no tensor on the host.
+
+    Attributes:
+        progress: the share of the run's steps that are done, as a 0-d tensor.
+    """
+
+    progress: Tensor
 
     def __init__(self, options: MethodOptions, seed: int) -> None:
         super().__init__()
-        self.shared_pass = options.shared_pass
-        self.seed = seed
+        if options.local.crops and type(self).compare is Method.compare:
+            raise PcsslError(
+                f"{type(self).__name__} makes its own passes through the encoder, so it cannot "
+                "take local crops. Leave out method.local.crops."
+            )
+        self.shared_pass, self.local, self.seed = options.shared_pass, options.local, seed
+        self.register_buffer("progress", torch.zeros(()), persistent=False)
 
     def forward(self, encoder: nn.Module, views: Sequence[Tensor], step: Tensor) -> Objective:
-        """Return the loss of the (B, N, C) `views` at the 0-d int64 `step`.
+        """Return the loss of two (B, N, C) `views` at the 0-d int64 `step`."""
+        a, b = self.on_views(encoder, *views)
+        whole = self.compare(a, b, step)
+        if not self.local.crops:
+            return whole
+        # A crop has the pose of the view that it is cut from, so it is compared with the other.
+        crops = enumerate(encode_local_crops(encoder, views, self.local))
+        losses = [self.compare(crop, (b, a)[number % 2], step).loss for number, crop in crops]
+        local = torch.stack(losses).mean()
+        loss = whole.loss + self.local.weight * local
+        return Objective(loss, whole.terms | {"local": local}, whole.embedding)
 
-        Random draws must depend on `self.seed` and `step` alone, and no tensor may be read on
-        the host.
-        """
+    def compare(self, a: Tensor, b: Tensor, step: Tensor) -> Objective:
+        """Return the loss of the encoder's (B, F) features of the two views."""
         raise NotImplementedError
+
+    def begin(self, encoder: nn.Module) -> None:
+        """Set up any state that follows the encoder, from its first weights."""
 
     def after_step(self, encoder: nn.Module, step: Tensor) -> None:
         """Update any state that follows the weights, once the optimiser has stepped."""
 
-    def passes(self, views: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The batches to encode: all views joined, or each view alone."""
-        return [torch.cat(tuple(views))] if self.shared_pass else views
+    def on_views(self, network: Callable[[Tensor], Tensor], *views: Tensor) -> Sequence[Tensor]:
+        """Apply `network` to the views: in one pass, or to each alone."""
+        if self.shared_pass:
+            return network(torch.cat(views)).chunk(len(views))
+        return [network(view) for view in views]
 
-    def project(
-        self, head: Callable[[Tensor], Tensor], features: Sequence[Tensor], view_count: int
-    ) -> list[Tensor]:
-        """Apply `head` to the features of each pass, and return each view's global batch."""
-        outputs = [head(each) for each in features]
-        per_view = outputs[0].chunk(view_count) if self.shared_pass else outputs
-        precision = torch.promote_types(outputs[0].dtype, torch.float32)
-        return [gather_rows(each.to(precision)) for each in per_view]
+    def project(self, head: Callable[[Tensor], Tensor], *views: Tensor) -> list[Tensor]:
+        """Apply `head` to the views, and return each one's global batch in float32 at least."""
+        return [gather_rows(at_least_float32(each)) for each in self.on_views(head, *views)]
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def weighted_sum(terms: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:

@@ -14,21 +14,27 @@ Regularizer = Literal["squared", "entropy", "none"]
 _Order = Annotated[int, Field(ge=2, le=64)]
 
 
+class LocalCropOptions(Table):
+    """Patches beside the two views, each with `share` of a view's points."""
+
+    crops: int = Field(default=0, ge=0, le=64)
+    share: float = Field(default=0.3, gt=0, le=1)
+    weight: PositiveFloat = 1.0
+
+
 class MethodOptions(Table):
-    """What every method has: whether the views share one pass, and so its batch statistics."""
+    """What every method has. Views that share a pass share its batch statistics too."""
 
     shared_pass: bool = True
+    local: LocalCropOptions = LocalCropOptions()
 
 
-class PointMomentOptions(MethodOptions):
-    hidden_width: Width = 1024
-    embedding_width: Width = 512
+class PointMomentTerms(Table):
     invariance_weight: NonNegativeFloat = 1.0
     redundancy_weight: NonNegativeFloat = 0.5
     orders: tuple[_Order, ...] = (2, 3)
     order_weights: tuple[NonNegativeFloat, ...] = ()
     weighting: MomentWeighting = "per-order"
-    branch: Literal["random", "both"] = "random"
 
     @property
     def active_orders(self) -> dict[int, float]:
@@ -38,14 +44,9 @@ class PointMomentOptions(MethodOptions):
         return {order: weight for order, weight in pairs if weight and self.redundancy_weight}
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_moments(self) -> Self:
         if len(set(self.orders)) < len(self.orders):
             raise ValueError(f"orders {list(self.orders)} has a repeat; list each order once")
-        if self.orders and max(self.orders) > self.embedding_width:
-            raise ValueError(
-                f"order {max(self.orders)} needs an embedding_width of at least that, "
-                f"not {self.embedding_width}"
-            )
         if len(self.order_weights) not in (0, len(self.orders)):
             raise ValueError(
                 f"order_weights must be empty or have one entry for each of {list(self.orders)}"
@@ -55,10 +56,22 @@ class PointMomentOptions(MethodOptions):
         return self
 
 
-class PointSmileOptions(MethodOptions):
-    hidden_width: Width = 512
-    embedding_width: Width = 256
-    clusters: Annotated[Width, Field(ge=2)] = 256
+class PointMomentOptions(PointMomentTerms, MethodOptions):
+    hidden_width: Width = 1024
+    embedding_width: Width = 512
+    branch: Literal["random", "both"] = "random"
+
+    @model_validator(mode="after")
+    def _check_width(self) -> Self:
+        if self.orders and max(self.orders) > self.embedding_width:
+            raise ValueError(
+                f"order {max(self.orders)} needs an embedding_width of at least that, "
+                f"not {self.embedding_width}"
+            )
+        return self
+
+
+class PointSmileTerms(Table):
     feature_weight: NonNegativeFloat = 1.0
     class_weight: NonNegativeFloat = 1.0
     regularizer_weight: NonNegativeFloat = 0.005
@@ -68,13 +81,53 @@ class PointSmileOptions(MethodOptions):
     negatives: Negatives = "both-views"
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_contrast(self) -> Self:
         if not (self.feature_weight or self.class_weight):
             raise ValueError("feature_weight and class_weight are both 0; raise one of them")
         return self
 
 
+class PointSmileOptions(PointSmileTerms, MethodOptions):
+    hidden_width: Width = 512
+    embedding_width: Width = 256
+    clusters: Annotated[Width, Field(ge=2)] = 256
+
+
+class CombinedOptions(PointMomentOptions, PointSmileOptions):
+    """The widths are PointMoment's, for all three heads."""
+
+    moment_weight: PositiveFloat = 10.0
+
+
+class ContrastOptions(Table):
+    temperature: PositiveFloat = 0.1
+    negatives: Negatives = "both-views"
+
+
+class SimCLROptions(ContrastOptions, MethodOptions):
+    hidden_width: Width = 512
+    embedding_width: Width = 256
+
+
+class BarlowTwinsOptions(MethodOptions):
+    hidden_width: Width = 1024
+    embedding_width: Width = 512
+    redundancy_weight: NonNegativeFloat = 0.005
+
+
+class BYOLOptions(MethodOptions):
+    """The values of STRL's code."""
+
+    hidden_width: Width = 4096
+    embedding_width: Width = 256
+    decay: float = Field(default=0.996, ge=0, le=1)
+
+
 OPTIONS: dict[str, type[MethodOptions]] = {
     "pointsmile": PointSmileOptions,
     "pointmoment": PointMomentOptions,
+    "combined": CombinedOptions,
+    "simclr": SimCLROptions,
+    "barlowtwins": BarlowTwinsOptions,
+    "byol": BYOLOptions,
 }

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from math import comb, perm
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pcssl.methods.base import Method, Objective, weighted_sum
 from pcssl.methods.heads import projection_head
-from pcssl.methods.options import MomentWeighting, PointMomentOptions
+from pcssl.methods.options import MomentWeighting, PointMomentOptions, PointMomentTerms
 from pcssl.ops import invariance, mixed_moments, philox
 
 # The view kernel draws from the streams below this one.
@@ -34,33 +35,43 @@ def random_branch(za: Tensor, zb: Tensor, seed: int, step: Tensor) -> Tensor:
     return torch.where(philox.uniform(seed, step, _BRANCH_STREAM, 1) < 0.5, za, zb)
 
 
-class PointMoment(Method):
-    """L = L_TI + lambda * L_RR (eq. 8)."""
+class PointMomentLoss(nn.Module):
+    """L = L_TI + lambda * L_RR (eq. 8) of two views' raw (B, D) embeddings.
 
+    The options are invariance_weight, redundancy_weight, orders, order_weights and weighting.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self.options = PointMomentTerms(**options)
+
+    def forward(self, za: Tensor, zb: Tensor, branch: Tensor | None = None) -> Tensor:
+        """The moments are those of `branch`, which is `za` or `zb`; by default of both."""
+        return self.objective(za, zb, branch).loss
+
+    def objective(self, za: Tensor, zb: Tensor, branch: Tensor | None = None) -> Objective:
+        """The loss with its unweighted terms."""
+        options, active = self.options, self.options.active_orders
+        terms = {"invariance": invariance(za, zb)} if options.invariance_weight else {}
+        weights = {"invariance": options.invariance_weight}
+        if orders := list(active):
+            branches = (za, zb) if branch is None else (branch,)
+            moments = torch.stack([mixed_moments(z, orders) for z in branches]).mean(dim=0)
+            factors = order_coefficients(orders, za.shape[1], options.weighting)
+            for order, moment, factor in zip(orders, moments.unbind(), factors, strict=True):
+                terms[f"moment_{order}"] = moment
+                weights[f"moment_{order}"] = options.redundancy_weight * active[order] * factor
+        return Objective(weighted_sum(terms, weights), terms, za)
+
+
+class PointMoment(Method):
     def __init__(self, in_features: int, options: PointMomentOptions, seed: int) -> None:
         super().__init__(options, seed)
-        self.options = options
         self.projector = projection_head(in_features, options.hidden_width, options.embedding_width)
-        active = options.active_orders
-        self.orders = list(active)
-        coefficients = order_coefficients(self.orders, options.embedding_width, options.weighting)
-        self.weights = {"invariance": options.invariance_weight} | {
-            f"moment_{order}": options.redundancy_weight * active[order] * coefficient
-            for order, coefficient in zip(self.orders, coefficients, strict=True)
-        }
+        self.loss = PointMomentLoss(**options.model_dump(include={*PointMomentTerms.model_fields}))
+        self.one_branch = options.branch == "random"
 
-    def forward(self, encoder: nn.Module, views: Sequence[Tensor], step: Tensor) -> Objective:
-        features = [encoder(batch) for batch in self.passes(views)]
-        za, zb = self.project(self.projector, features, len(views))
-        terms = {}
-        if self.options.invariance_weight:
-            terms["invariance"] = invariance(za, zb)
-        if self.orders:
-            moments = self._moments(za, zb, step).unbind()
-            terms |= {f"moment_{k}": value for k, value in zip(self.orders, moments, strict=True)}
-        return Objective(weighted_sum(terms, self.weights), terms, za)
-
-    def _moments(self, za: Tensor, zb: Tensor, step: Tensor) -> Tensor:
-        if self.options.branch == "both":
-            return (mixed_moments(za, self.orders) + mixed_moments(zb, self.orders)) / 2
-        return mixed_moments(random_branch(za, zb, self.seed, step), self.orders)
+    def compare(self, a: Tensor, b: Tensor, step: Tensor) -> Objective:
+        za, zb = self.project(self.projector, a, b)
+        branch = random_branch(za, zb, self.seed, step) if self.one_branch else None
+        return self.loss.objective(za, zb, branch)

@@ -5,14 +5,15 @@ Its curriculum (equations 1 and 2) acts on the views, in `pcssl.augment.curricul
 
 from collections.abc import Sequence
 from math import log
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pcssl.methods.base import Method, Objective, weighted_sum
-from pcssl.methods.contrastive import nt_xent
+from pcssl.methods.base import Method, Objective, at_least_float32, weighted_sum
+from pcssl.methods.contrastive import NTXentLoss
 from pcssl.methods.heads import projection_head
-from pcssl.methods.options import PointSmileOptions
+from pcssl.methods.options import PointSmileOptions, PointSmileTerms
 
 
 def squared_class_mass(y: Tensor) -> Tensor:
@@ -32,50 +33,60 @@ def class_entropy_deficit(y: Tensor) -> Tensor:
 _REGULARIZERS = {"squared": squared_class_mass, "entropy": class_entropy_deficit}
 
 
+class PointSmileLoss(nn.Module):
+    """L = L_Fea + L_Cls + beta * L_CR (eq. 13).
+
+    The options are feature_weight, class_weight, regularizer_weight, regularizer,
+    feature_temperature, class_temperature and negatives.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self.options = given = PointSmileTerms(**options)
+        self.weights = {
+            "feature": given.feature_weight,
+            "class": given.class_weight,
+            "regularizer": given.regularizer_weight if given.regularizer != "none" else 0.0,
+        }
+        self.feature_loss = NTXentLoss(given.feature_temperature, given.negatives)
+        self.class_loss = NTXentLoss(given.class_temperature, given.negatives)
+
+    def forward(self, projections: Sequence[Tensor], logits: Sequence[Tensor]) -> Tensor:
+        """From the two views' (B, D) projections, and their (B, M) logits of the clusters."""
+        return self.objective(projections, logits).loss
+
+    def objective(self, projections: Sequence[Tensor], logits: Sequence[Tensor]) -> Objective:
+        """The loss with its unweighted terms. A pair that no term uses may be empty."""
+        terms = {}
+        assignments = [at_least_float32(each).softmax(dim=1) for each in logits]
+        if self.weights["feature"]:
+            # Equations 7 to 9 contrast rows: one for each cloud.
+            terms["feature"] = self.feature_loss(*projections)
+        if self.weights["class"]:
+            # Equations 10 to 12 contrast columns: one for each class.
+            terms["class"] = self.class_loss(*(y.T for y in assignments))
+        if self.weights["regularizer"]:
+            first, second = map(_REGULARIZERS[self.options.regularizer], assignments)
+            terms["regularizer"] = (first + second) / 2
+        return Objective(weighted_sum(terms, self.weights), terms, [*projections, *logits][0])
+
+
 class PointSmile(Method):
-    """L = L_Fea + L_Cls + beta * L_CR (eq. 13). A head that no term uses is not built."""
+    """A head that no term uses is not built."""
 
     def __init__(self, in_features: int, options: PointSmileOptions, seed: int) -> None:
         super().__init__(options, seed)
-        self.options = options
-        self.weights = {
-            "feature": options.feature_weight,
-            "class": options.class_weight,
-            "regularizer": options.regularizer_weight if options.regularizer != "none" else 0.0,
-        }
+        self.loss = PointSmileLoss(**options.model_dump(include={*PointSmileTerms.model_fields}))
         self.projector = self.classifier = None
-        if self.weights["feature"]:
+        if self.loss.weights["feature"]:
             self.projector = projection_head(
                 in_features, options.hidden_width, options.embedding_width
             )
-        if self.weights["class"] or self.weights["regularizer"]:
+        if self.loss.weights["class"] or self.loss.weights["regularizer"]:
             self.classifier = projection_head(
                 in_features, options.hidden_width, options.clusters, bias=True
             )
 
-    def forward(self, encoder: nn.Module, views: Sequence[Tensor], step: Tensor) -> Objective:
-        features = [encoder(batch) for batch in self.passes(views)]
-        terms = {}
-        embeddings = []
-        if self.projector is not None:
-            za, zb = self.project(self.projector, features, len(views))
-            # Equations 7 to 9 contrast rows: one for each cloud.
-            temperature = self.options.feature_temperature
-            terms["feature"] = nt_xent(za, zb, temperature, self.options.negatives)
-            embeddings.append(za)
-        if self.classifier is not None:
-            logits_a, logits_b = self.project(self.classifier, features, len(views))
-            terms |= self._class_terms(logits_a.softmax(dim=1), logits_b.softmax(dim=1))
-            embeddings.append(logits_a)
-        return Objective(weighted_sum(terms, self.weights), terms, embeddings[0])
-
-    def _class_terms(self, ya: Tensor, yb: Tensor) -> dict[str, Tensor]:
-        terms = {}
-        if self.weights["class"]:
-            # Equations 10 to 12 contrast columns: one for each class.
-            temperature = self.options.class_temperature
-            terms["class"] = nt_xent(ya.T, yb.T, temperature, self.options.negatives)
-        if self.weights["regularizer"]:
-            regularizer = _REGULARIZERS[self.options.regularizer]
-            terms["regularizer"] = (regularizer(ya) + regularizer(yb)) / 2
-        return terms
+    def compare(self, a: Tensor, b: Tensor, step: Tensor) -> Objective:
+        heads = self.projector, self.classifier
+        return self.loss.objective(*(self.project(head, a, b) if head else () for head in heads))

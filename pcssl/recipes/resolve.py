@@ -1,6 +1,7 @@
 """Layering a run's settings: defaults, the model to start from, the recipe, then the user's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,15 @@ from pcssl.data import DEMO, DataOptions
 from pcssl.data.options import channel_count
 from pcssl.data.sources import is_name
 from pcssl.encoders import ENCODERS
-from pcssl.errors import PcsslError
-from pcssl.methods import METHODS
+from pcssl.errors import PcsslError, printable
+from pcssl.methods import METHODS, is_file_name
 from pcssl.model.description import find_model_file, read_description
 from pcssl.recipes import DEFAULTS
+from pcssl.recipes.method_file import checked_digest, with_method_file
 from pcssl.recipes.recipe import Recipe, find_recipe, read_recipe
-from pcssl.recipes.settings import DEFAULT_ENCODER, PretrainSettings
+from pcssl.recipes.settings import DEFAULT_ENCODER, PATH_SETTINGS, PretrainSettings
 from pcssl.recipes.tables import Tables, merge, nest
 from pcssl.recipes.validation import validate
-from pcssl.registry import Registry
 
 
 def resolve(
@@ -32,13 +33,18 @@ def resolve(
         PcsslError: if a setting is unknown or invalid, or a file cannot be read.
     """
     chosen = Recipe() if recipe is None else find_recipe(recipe)
-    user = nest(overrides or {})
+    chosen = replace(chosen, common=with_method_file(chosen.common))
+    user = with_method_file(nest(overrides or {}))
     explicit = merge(chosen.common, user)
     paths = absolute_paths(explicit)
     inherited = _inherited(paths["init"]) if "init" in paths else {}
 
-    named = merge(inherited, explicit)
-    names = {"method": _name(METHODS, named), "encoder": _name(ENCODERS, named, DEFAULT_ENCODER)}
+    method = _method(explicit, inherited, paths.get("method_file"))
+    encoder = merge(inherited, explicit).get("encoder", {}).get("name", DEFAULT_ENCODER)
+    names = {"method": method["name"], "encoder": str(encoder)}
+    ENCODERS.require(names["encoder"])
+    if inherited.get("method", {}).get("digest") != method.get("digest"):
+        inherited.pop("method", None)  # Another text of the file may have other options.
     recipe_method = chosen.common.get("method", {}).get("name", names["method"])
     if recipe_method != names["method"]:
         raise PcsslError(
@@ -49,7 +55,7 @@ def resolve(
     defaults = [] if chosen.standalone else _defaults(names["method"], explicit.get("data", DEMO))
     recipes = (*defaults, Recipe(inherited), Recipe(implied_by_data(chosen.common)), chosen)
     layers = [each.tables(names["encoder"]) for each in recipes] + [implied_by_data(user)]
-    components = {kind: {"name": name} for kind, name in names.items()}
+    components = {"method": method, "encoder": {"name": names["encoder"]}}
     return validate(merge(*(only_for(names, layer) for layer in layers), user, components, paths))
 
 
@@ -66,17 +72,24 @@ def implied_by_data(tables: Tables, views: str = "views.easy") -> Tables:
     return nest(implied)
 
 
-def absolute_paths(tables: Tables) -> dict[str, str]:
-    """The data, its labels and the starting model, such that config.toml works from any folder."""
-    paths = {}
-    for key in ("data", "labels", "init"):
+def absolute_paths(tables: Tables) -> dict[str, Any]:
+    """The settings that are paths, such that config.toml works from any folder."""
+    paths: dict[str, Any] = {}
+    for key in PATH_SETTINGS:
         value = tables.get(key)
-        if value is None or (key == "data" and is_name(value)):
-            continue
-        if not isinstance(value, str | Path):
-            raise PcsslError(f"Invalid setting {key} = {value!r}: it should be a path, in quotes.")
-        paths[key] = str(Path(value).expanduser().absolute())
+        if value is not None and key == "extra_data":
+            listed = value if isinstance(value, list | tuple) else [value]
+            paths[key] = [_absolute(key, each) for each in listed]
+        elif value is not None:
+            paths[key] = _absolute(key, value)
     return paths
+
+
+def _absolute(key: str, value: object) -> str:
+    if not isinstance(value, str | Path):
+        raise PcsslError(f"Invalid setting {key} = {value!r}: it should be a path, in quotes.")
+    is_data_name = key in ("data", "extra_data") and is_name(value)
+    return str(value if is_data_name else Path(value).expanduser().absolute())
 
 
 def _inherited(init: str) -> Tables:
@@ -85,17 +98,28 @@ def _inherited(init: str) -> Tables:
     return description.model_dump(mode="json", include={"method", "encoder"}, exclude_none=True)
 
 
-def _name(registry: Registry, tables: Tables, default: str | None = None) -> str:
-    kind = registry.kind
-    name = tables.get(kind, {}).get("name", default)
+def _method(explicit: Tables, inherited: Tables, file: str | None) -> dict[str, str]:
+    """The method's name, with its digest if it is a file."""
+    stated = explicit.get("method", {})
+    name = stated.get("name", inherited.get("method", {}).get("name"))
+    if file is not None:
+        return {"name": name, "digest": checked_digest(name, file, stated.get("digest"))}
+    if is_file_name(name):
+        raise PcsslError(
+            f"The model to start from was made by the file {printable(name)}, and a model never "
+            "runs code. Pass --method that file, or another method."
+        )
     if name is None:
-        raise PcsslError(f"No {kind} was chosen. Pass --{kind} {' or '.join(registry.names)}.")
-    registry.require(str(name))
-    return str(name)
+        raise PcsslError(f"No method was chosen. Pass --method {' or '.join(METHODS.names)}.")
+    METHODS.require(str(name))
+    return {"name": name}
 
 
 def _defaults(method: str, data: str) -> list[Recipe]:
-    names = [method, DEMO] if data == DEMO else [method]
+    views = (
+        method if method in METHODS.names and (DEFAULTS / f"{method}.toml").exists() else "views"
+    )
+    names = [views, DEMO] if data == DEMO else [views]
     return [read_recipe(DEFAULTS / f"{name}.toml") for name in names]
 
 

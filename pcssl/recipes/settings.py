@@ -12,6 +12,8 @@ from pcssl.schema import Table
 from pcssl.training.options import LoopOptions, ProbeOptions
 
 DEFAULT_ENCODER = "dgcnn"
+# config.toml has these as absolute paths, and a model file has none of them.
+PATH_SETTINGS = ("data", "extra_data", "labels", "init", "method_file")
 
 
 class ViewSettings(Table):
@@ -27,11 +29,15 @@ class ViewSettings(Table):
 
 class PretrainSettings(DataOptions, LoopOptions):
     data: str = DEMO
+    extra_data: tuple[str, ...] = ()
     init: str | None = None
     points: PositiveInt = 1024
     device: str = "auto"
     method: Component
+    method_file: str | None = None
     encoder: Component
     views: ViewSettings = ViewSettings()
     curriculum: Curriculum = Curriculum()
     probe: ProbeOptions = ProbeOptions()
+    average_last: float = Field(default=0.0, ge=0, le=1)
+    calibrate: bool = False

@@ -13,31 +13,33 @@ from pcssl.methods.options import OPTIONS as METHOD_OPTIONS
 from pcssl.recipes.settings import PretrainSettings
 from pcssl.recipes.tables import Tables, dotted_keys
 
-_COMPONENT_OPTIONS: dict[str, Mapping[str, type[BaseModel]]] = {
-    "method": METHOD_OPTIONS,
-    "encoder": ENCODER_OPTIONS,
-}
-
-
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def checked_settings(schema: type[Settings], tables: Tables) -> Settings:
     """Check `tables`, whose method and encoder are known names, and fill in what is left out."""
-    models = {
-        kind: options[tables[kind]["name"]]
-        for kind, options in _COMPONENT_OPTIONS.items()
-        if kind in schema.model_fields
-    }
-    _check_keys(tables, list(_known_keys(schema, models | {"views.hard": ViewPolicy})))
+    models: dict[str, type[BaseModel]] = {"encoder": ENCODER_OPTIONS[tables["encoder"]["name"]]}
+    if "method" in schema.model_fields:
+        models["method"] = _method_options(tables)
+    known = list(_known_keys(schema, models | {"views.hard": ViewPolicy}))
+    identity = ["name", "digest"] if tables.get("method_file") else ["name"]
+    _check_keys(tables, known + [f"method.{key}" for key in identity[1:]])
     components = {}
     for kind, model in models.items():
         options = dict(tables[kind])
-        name = options.pop("name")
+        named = {key: options.pop(key) for key in identity if key in options}
         with explained(kind):
-            components[kind] = {"name": name} | model(**options).model_dump(mode="json")
+            components[kind] = named | model(**options).model_dump(mode="json")
     with explained():
         return schema.model_validate(tables | components)
+
+
+def _method_options(tables: Tables) -> type[BaseModel]:
+    if not tables.get("method_file"):
+        return METHOD_OPTIONS[tables["method"]["name"]]
+    from pcssl.methods.from_file import load_method_file
+
+    return load_method_file(tables["method_file"]).options
 
 
 def validate(tables: Tables) -> PretrainSettings:

@@ -8,7 +8,7 @@ from scipy.stats import entropy
 from torch import nn
 
 from pcssl import methods
-from pcssl.methods.contrastive import nt_xent
+from pcssl.methods.contrastive import NTXentLoss
 from pcssl.methods.pointsmile import class_entropy_deficit, squared_class_mass
 
 BATCH, FEATURES, CLUSTERS = 6, 5, 4
@@ -51,14 +51,14 @@ def test_nt_xent_matches_its_equation(rows, width, temperature, negatives, seed)
     generator = torch.Generator().manual_seed(seed)
     a, b = torch.randn(2, rows, width, dtype=torch.float64, generator=generator)
     expected = contrast(a, b, temperature, negatives)
-    assert nt_xent(a, b, temperature, negatives).item() == pytest.approx(expected, abs=1e-9)
+    assert NTXentLoss(temperature, negatives)(a, b).item() == pytest.approx(expected, abs=1e-9)
 
 
 def test_nt_xent_stays_in_float32_under_autocast():
     a, b = torch.randn(2, 8, 16, generator=torch.Generator().manual_seed(0))
     with torch.autocast("cpu", torch.bfloat16):
-        mixed = nt_xent(a, b, 0.1, "both-views")
-    assert mixed.equal(nt_xent(a, b, 0.1, "both-views"))
+        mixed = NTXentLoss()(a, b)
+    assert mixed.equal(NTXentLoss()(a, b))
 
 
 @pytest.mark.parametrize("negatives", ["both-views", "other-view"])

@@ -54,7 +54,11 @@ def test_hard_views_come_on_top_of_easy_ones():
     "source", [{"method": name} for name in METHODS.names] + list(recipe_names()), ids=str
 )
 def test_a_runs_config_gives_the_same_settings_back(recipe, source, encoder):
-    published, overrides = (source, {}) if isinstance(source, str) else (None, source)
+    published, overrides = (
+        (source, {"method": "simclr"} if source == "short" else {})
+        if isinstance(source, str)
+        else (None, source)
+    )
     resolved = resolve(published, overrides | {"encoder": encoder, "data": "my shapes"})
     recipe.write_text(recipe_text(resolved))
     assert resolve(recipe) == resolved

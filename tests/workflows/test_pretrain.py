@@ -12,12 +12,21 @@ from tests.fixtures.runs import narrow, read_metrics, same_weights, tiny_run
 TERMS = {
     "pointsmile": {"feature", "class", "regularizer"},
     "pointmoment": {"invariance", "moment_2", "moment_3"},
+    "combined": {"feature", "class", "regularizer", "invariance", "moment_2", "moment_3"},
+    "simclr": {"contrast"},
+    "barlowtwins": {"invariance", "redundancy"},
+    "byol": {"regression"},
 }
+# The papers' methods on every encoder, and the others on the two that they are compared on.
+PAIRS = [
+    (method, encoder)
+    for method in METHODS.names
+    for encoder in (ENCODERS.names if method.startswith("point") else ["dgcnn", "pointnet"])
+]
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("encoder", ENCODERS.names)
-@pytest.mark.parametrize("method", METHODS.names)
+@pytest.mark.parametrize(("method", "encoder"), PAIRS)
 def test_every_method_and_encoder_learns(data, tmp_path, method, encoder, precision):
     fixed = {"curriculum.mode": "easy", "optimizer.lr": 0.01}
     run = tiny_run(data, tmp_path / "run", method, encoder, fixed, epochs=12, precision=precision)
@@ -29,7 +38,7 @@ def test_every_method_and_encoder_learns(data, tmp_path, method, encoder, precis
 
 
 @pytest.mark.parametrize("encoder", ENCODERS.names)
-@pytest.mark.parametrize("recipe", recipe_names())
+@pytest.mark.parametrize("recipe", [name for name in recipe_names() if "paper" in name])
 def test_every_published_recipe_runs(data, tmp_path, recipe, encoder):
     run = tiny_run(data, tmp_path / "run", None, encoder, recipe=recipe)
     assert recipe.startswith(pcssl.load(run.folder).description.method.name)

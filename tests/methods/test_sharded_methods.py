@@ -1,0 +1,44 @@
+"""Two processes with unequal shards get one process's loss, gradients and state."""
+
+import torch
+import torch.distributed as dist
+
+from pcssl import distributed, encoders, methods
+from tests.fixtures.runs import narrow
+
+
+def two_steps(name, shard):
+    torch.manual_seed(0)
+    encoder = encoders.create("pointnet", **narrow("pointnet")).double()
+    local = {"crops": 2 * (name != "byol")}
+    method = methods.create(name, 16, hidden_width=12, embedding_width=6, local=local).double()
+    method.begin(encoder)
+    trained = [p for p in (*encoder.parameters(), *method.parameters()) if p.requires_grad]
+    for step, views in enumerate(torch.randn(2, 2, 7, 24, 3, dtype=torch.float64)):
+        loss = method(encoder, views[:, shard].unbind(), torch.tensor(step)).loss
+        gradients = torch.autograd.grad(loss, trained)
+        with torch.no_grad():
+            for parameter, gradient in zip(trained, gradients, strict=True):
+                parameter -= 0.01 * distributed.all_sum(gradient)
+            method.after_step(encoder, torch.tensor(step))
+    return loss, encoder.state_dict(), method.state_dict()
+
+
+def compare_on_rank(rank, store):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    for name in methods.METHODS.names:
+        expected = two_steps(name, slice(None))
+        with distributed.sharded_over(dist.group.WORLD):
+            torch.testing.assert_close(two_steps(name, [slice(2), slice(2, None)][rank]), expected)
+    dist.destroy_process_group()
+
+
+def test_every_method_matches_one_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    context = torch.multiprocessing.spawn(
+        compare_on_rank, [(tmp_path / "store").as_uri()], nprocs=2, join=False
+    )
+    while not context.join():
+        pass
+    assert [process.exitcode for process in context.processes] == [0, 0]
