@@ -69,6 +69,14 @@ def encoder_names(encoder: str, transform_has_bn5: bool = False) -> Names:
     return _plain(layers, "conv", "bn") | _tnet("tnet", "stn") | _tnet("feature_tnet", "fstn")
 
 
+def within_network(encoder: Names, prefix: str) -> Names:
+    """An encoder's names as those of a whole network, in which the field's start with `prefix`."""
+    return {
+        f"encoder.{ours}": FieldLayer(prefix + linear, tuple(prefix + norm for norm in norms))
+        for ours, (linear, norms) in encoder.items()
+    }
+
+
 def _head(hidden: Names, last: str) -> Names:
     return hidden | {"head.last": FieldLayer(last)}
 

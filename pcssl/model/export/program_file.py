@@ -1,0 +1,31 @@
+"""A program of torch.export, which needs torch alone."""
+
+import warnings
+from collections.abc import Callable
+from io import BytesIO
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pcssl.model.description import METADATA_KEY
+from pcssl.model.export.base import ExportFormat, Inputs
+
+
+class ProgramFile(ExportFormat):
+    def content(self, metadata: str) -> bytes:
+        with self.model.tracing() as (inputs, free_axes):
+            program = torch.export.export(self.model, inputs, dynamic_shapes=free_axes)
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes:
+                # It holds this machine's paths.
+                node.meta.pop("stack_trace", None)
+        file = BytesIO()
+        torch.export.save(program, file, extra_files={METADATA_KEY: metadata})
+        return file.getvalue()
+
+    def open(self, path: Path) -> Callable[[Inputs], Tensor]:
+        # torch warns of the read-only buffer that it has itself put the weights in.
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            module = torch.export.load(file).module()
+        return lambda inputs: module(*inputs.values())
