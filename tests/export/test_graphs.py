@@ -45,7 +45,7 @@ def assert_same(model, run, cases, same_predictions=1.0):
         assert cosines(wanted, found).min() >= 0.9999, name
         assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(wanted), rel=1e-2), name
         if model.network:
-            # A transform net moves a lattice off the floats, and rounding then picks the neighbours.
+            # After a transform net, rounding alone picks among the neighbours of a lattice.
             rounded = name == "equal distances" and hasattr(model.encoder, "transform_net")
             same = (wanted.argmax(-1) == found.argmax(-1)).mean()
             assert same >= (0.97 if rounded else same_predictions), name
