@@ -1,53 +1,71 @@
 """The collectives that make a sharded batch behave as one. Each is the identity in one process.
 
-Every rank computes the same loss from the gathered batch and back-propagates into its own shard,
-so a parameter's gradient is the sum of the ranks' gradients. Shards may differ in size.
+Every rank computes the same loss from the gathered batch, so what they differentiate together is
+that loss once for each rank, and a parameter's gradient is the mean of theirs. This holds for a
+parameter that acts before the gathering and for one that acts after it. Shards may differ in size.
+None of this reads a tensor on the host.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-_group: Any = None
+from pcssl.team import keeping_contact
+
+
+class _Sharding(NamedTuple):
+    group: Any = None
+    sizes: tuple[int, ...] = (1,)
+    rank: int = 0
+
+
+_sharding = _Sharding()
 
 
 @contextmanager
-def sharded_over(group: Any) -> Iterator[None]:
-    """Treat the batches of `group`'s ranks as one, forward and backward; None for no sharing.
+def sharded_over(group: Any, sizes: Sequence[int]) -> Iterator[None]:
+    """Treat the batches of `group`'s ranks, of `sizes` clouds, as one, forward and backward.
 
     This is explicit so that pcssl's layers never communicate unasked in someone else's job.
     """
-    global _group
-    outer, _group = _group, group
+    global _sharding
+    outer = _sharding
+    _sharding = _Sharding(group, tuple(sizes), dist.get_rank(group) if len(sizes) > 1 else 0)
     try:
         yield
     finally:
-        _group = outer
+        _sharding = outer
 
 
 def world_size() -> int:
-    return 1 if _group is None else dist.get_world_size(_group)
+    return len(_sharding.sizes)
 
 
-def rank() -> int:
-    return 0 if _group is None else dist.get_rank(_group)
+def first_position() -> int:
+    """Where this rank's shard starts in the global batch."""
+    return sum(_sharding.sizes[: _sharding.rank])
+
+
+def _sum_in_place(tensor: Tensor) -> Tensor:
+    with keeping_contact():
+        dist.all_reduce(tensor, group=_sharding.group)
+    return tensor
 
 
 class _AllSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, sum_gradients: bool) -> Tensor:
-        ctx.sum_gradients = sum_gradients
-        total = tensor.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total, group=_group)
-        return total
+    def forward(ctx: Any, tensor: Tensor, used_alike: bool) -> Tensor:
+        ctx.used_alike = used_alike
+        return _sum_in_place(tensor.clone(memory_format=torch.contiguous_format))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return all_sum(gradient) if ctx.sum_gradients else gradient, None
+        # Where all ranks have the same gradient, its sum needs no message.
+        return gradient * world_size() if ctx.used_alike else all_sum(gradient), None
 
 
 _all_sum: Callable[[Tensor, bool], Tensor] = _AllSum.apply
@@ -57,31 +75,41 @@ def all_sum(tensor: Tensor) -> Tensor:
     """The sum over ranks, for each rank to use on its own shard."""
     if world_size() == 1:
         return tensor
-    return _all_sum(tensor, True)
-
-
-def _in_place_among(rows: Tensor, before: int, after: int) -> Tensor:
-    return torch.nn.functional.pad(rows, (0, 0) * (rows.ndim - 1) + (before, after))
-
-
-def _one_row_per_rank(tensor: Tensor) -> Tensor:
-    return all_sum(_in_place_among(tensor[None], rank(), world_size() - rank() - 1))
+    return _all_sum(tensor, False)
 
 
 def gather_rows(rows: Tensor) -> Tensor:
-    """Every rank's rows in rank order, for a loss that all ranks compute alike."""
+    """Every rank's rows in rank order, for a loss that all ranks compute alike.
+
+    Each cloud has the same number of rows.
+    """
     if world_size() == 1:
         return rows
-    sizes = _one_row_per_rank(torch.tensor(len(rows), device=rows.device)).tolist()
-    placed = _in_place_among(rows, sum(sizes[: rank()]), sum(sizes[rank() + 1 :]))
-    return _all_sum(placed, False)
+    sizes, own = _sharding.sizes, _sharding.sizes[_sharding.rank]
+    each, odd = divmod(len(rows), own)
+    if odd:
+        raise ValueError(f"{len(rows)} rows are not the same number for each of {own} clouds")
+    margins = each * first_position(), each * sum(sizes[_sharding.rank + 1 :])
+    return _all_sum(torch.nn.functional.pad(rows, (0, 0) * (rows.ndim - 1) + margins), True)
 
 
 def merge_moments(moments: Tensor) -> Tensor:
     """Merge the ranks' (count, mean, sum of squared deviations), each a row of `moments`."""
     if world_size() == 1:
         return moments
-    counts, means, deviations = _one_row_per_rank(moments).unbind(1)
-    count = counts.sum(0)
-    mean = (counts * means).sum(0) / count
-    return torch.stack([count, mean, (deviations + counts * (means - mean).square()).sum(0)])
+    # Plain sums keep the message's size apart from the number of ranks; float64 keeps the digits.
+    count, mean, deviations = moments.double()
+    sums = torch.stack([count, count * mean, deviations + count * mean.square()])
+    count, total, squares = all_sum(sums)
+    mean = total / count
+    return torch.stack([count, mean, (squares - total * mean).clamp_min(0)]).to(moments.dtype)
+
+
+def average_gradients(gradients: Sequence[Tensor]) -> None:
+    """Turn the ranks' parameter gradients into those of the global batch, in one message."""
+    if world_size() == 1:
+        return
+    joined = _sum_in_place(torch.cat([each.flatten() for each in gradients])).div_(world_size())
+    parts = joined.split([each.numel() for each in gradients])
+    means = [part.view(each.shape) for part, each in zip(parts, gradients, strict=True)]
+    torch._foreach_copy_(list(gradients), means)

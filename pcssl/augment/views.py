@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pcssl import distributed
 from pcssl.augment.policy import ViewPolicy
 from pcssl.ops.library import without_autocast
 from pcssl.ops.views import Views, make_views
@@ -61,17 +62,18 @@ class ViewMaker:
         )
 
     def inputs(self, stored: Tensor, indices: Tensor, step: Tensor, hard_count: Tensor) -> Tensor:
-        """The (V, B, N, C) views of stored[indices], whose channels are xyz and the features."""
+        """The (V, B, N, C) views of this process's shard, stored[indices]: xyz and the features."""
         return self.inputs_and_sources(stored, indices, step, hard_count)[0]
 
     def inputs_and_sources(
         self, stored: Tensor, indices: Tensor, step: Tensor, hard_count: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The same, and (V, B, N) the stored point behind each of theirs."""
+        first = distributed.first_position()
         if not self.features:
-            return self(stored, indices, step, hard_count)[:2]
+            return self(stored, indices, step, hard_count, first)[:2]
         clouds, rows = stored[indices], torch.arange(len(indices), device=stored.device)
-        views = self(clouds[..., :3], rows, step, hard_count)
+        views = self(clouds[..., :3], rows, step, hard_count, first)
         channels = [views.xyz, clouds[rows[:, None], views.source, 3:]]
         if "normals" in self.features:
             normals, others = channels.pop().tensor_split([3], dim=-1)

@@ -7,10 +7,12 @@ from typer import Option, Typer
 
 import pcssl
 from pcssl.cli import data_options as data_flags
+from pcssl.cli.long_runs import Force, Resume, SaveEvery, TensorBoard, printing_how_to_resume
 from pcssl.cli.score_text import task_text
 from pcssl.cli.terminal import DEVICE_HELP, JsonFlag, print_result, reporting
 from pcssl.recipes import recipe_names
 from pcssl.recipes.tables import parse_assignment
+from pcssl.team import launched_team
 
 app = Typer(help="Train a network with labels.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -77,16 +79,22 @@ def _command(task: str) -> Callable[..., None]:
         ignore: Annotated[list[int] | None, data_flags.ignore_option(of_points)] = None,
         block_size: Annotated[float | None, data_flags.block_size_option(of_scans)] = None,
         assignments: Annotated[list[str] | None, _SET] = None,
-        force: Annotated[bool, Option("--force", help="Replace the run that --out holds.")] = False,
+        force: Force = False,
+        resume: Resume = False,
+        save_every: SaveEvery = None,
+        tensorboard: TensorBoard = False,
         as_json: JsonFlag = False,
     ) -> None:
         arguments: dict[str, Any] = dict(locals())
         for own in ("task", "assignments", "as_json"):
             del arguments[own]
         arguments["hold_out"] = ",".join(hold_out) if hold_out else None
-        with reporting():
+        stopping = printing_how_to_resume(["finetune", task], save_every, tensorboard, as_json)
+        with reporting(), stopping:
             settings = dict(map(parse_assignment, assignments or ()))
             run = pcssl.finetune(task, **arguments, settings=settings)
+        if not launched_team().leads:
+            return
         kept = f"epoch {run.epoch} of {run.settings.epochs}" if run.epoch else "six models"
         lines = [task_text(run.result), ""] if run.result else []
         print_result(run.to_json(), "\n".join([*lines, f"Saved {kept} in {run.folder}"]), as_json)

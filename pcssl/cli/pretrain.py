@@ -7,11 +7,13 @@ from typer import Option
 
 import pcssl
 from pcssl.cli.data_options import DATA_HELP, Features, Labels, Sampling, Scale, Up, Variant
+from pcssl.cli.long_runs import Force, Resume, SaveEvery, TensorBoard, printing_how_to_resume
 from pcssl.cli.terminal import DEVICE_HELP, JsonFlag, print_result, reporting
 from pcssl.encoders import ENCODERS
 from pcssl.methods import METHODS
 from pcssl.recipes import recipe_names
 from pcssl.recipes.tables import parse_assignment
+from pcssl.team import launched_team
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
@@ -53,11 +55,14 @@ def pretrain(
     sampling: Sampling = None,
     variant: Variant = None,
     assignments: Annotated[list[str] | None, _SET] = None,
-    force: Annotated[bool, Option("--force", help="Replace the run that --out holds.")] = False,
+    force: Force = False,
+    resume: Resume = False,
+    save_every: SaveEvery = None,
+    tensorboard: TensorBoard = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Pre-train an encoder without labels."""
-    with reporting():
+    with reporting(), printing_how_to_resume(["pretrain"], save_every, tensorboard, as_json):
         result = pcssl.pretrain(
             method,
             encoder=encoder,
@@ -79,7 +84,12 @@ def pretrain(
             variant=variant,
             settings=dict(map(parse_assignment, assignments or ())),
             force=force,
+            resume=resume,
+            save_every=save_every,
+            tensorboard=tensorboard,
         )
+    if not launched_team().leads:
+        return
     next_command = ["pcssl", "evaluate", "svm", str(result.folder)]
     next_command += ["--data", data or result.settings.data]
     repeated = {"--labels": labels or result.settings.labels, "--variant": result.settings.variant}

@@ -19,7 +19,7 @@ class Feed:
         self.stored = stored
 
     def stage(self, batch: Indices) -> None:
-        """Called on the host before each step, with its clouds."""
+        """Called on the host before each step, with this process's clouds."""
 
     def rows(self, batch: Tensor) -> Tensor:
         """Where the step's clouds are in `stored`."""
@@ -35,12 +35,12 @@ class StreamedFeed(Feed):
 
     def stage(self, batch: Indices) -> None:
         # torch hands out a pinned block again only when the copy from it is done.
-        staged = torch.empty(self.stored.shape, pin_memory=self.stored.is_cuda)
+        staged = torch.empty(len(batch), *self.stored.shape[1:], pin_memory=self.stored.is_cuda)
         staged.numpy()[:] = self._array[batch]
-        self.stored.copy_(staged, non_blocking=True)
+        self.stored[: len(batch)].copy_(staged, non_blocking=True)
 
     def rows(self, batch: Tensor) -> Tensor:
-        return self._rows
+        return self._rows[: len(batch)]
 
 
 def _fits(size: int, device: torch.device) -> bool:

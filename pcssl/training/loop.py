@@ -1,104 +1,136 @@
 """The training loop."""
 
-from collections.abc import Sequence
-from math import isfinite
-from time import perf_counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 
 import torch
+from torch import Tensor
 
-from pcssl.errors import PcsslError
-from pcssl.evaluation.rank import effective_rank
-from pcssl.ops import backend_name, check_indices
+from pcssl.data.clouds import Indices
+from pcssl.ops import backend_name
+from pcssl.team import ALONE, Team
+from pcssl.training.callback import Callback, Record
+from pcssl.training.faults import require_agreement, require_finite
+from pcssl.training.meter import Meter
 from pcssl.training.plan import Plan
 from pcssl.training.replay import Replay
+from pcssl.training.state import State
 from pcssl.training.step import Step
 from pcssl.training.task import Task
 
-# One row of the log.
-Record = dict[str, float]
+
+class Keeper:
+    """Decides where a run starts, when its state is saved and when it stops.
+
+    This one starts anew and saves nothing. `take_state` gives a copy of the run's state as it is.
+    """
+
+    team: Team = ALONE
+
+    def starting_state(self, take_state: Callable[[], State]) -> State:
+        return take_state()
+
+    def after_step(self, take_state: Callable[[], State], ends_epoch: bool) -> None:
+        """Called before the step's record is completed and logged."""
+
+    def measuring(self) -> AbstractContextManager[None]:
+        """The context of the measurements at an epoch's end."""
+        return nullcontext()
 
 
-class Callback:
-    """Hooks of the loop. Each gets the number of steps or epochs that are finished."""
-
-    def after_step(self, steps: int) -> None:
-        """Called after every step, perhaps before the device has caught up."""
-
-    def after_epoch(self, epochs: int) -> Record:
-        """Return measurements to add to the epoch's last record."""
-        return {}
-
-    def on_record(self, record: Record) -> None:
-        """Called every `log_every` steps and at the end of each epoch."""
-
-
-def train(task: Task, plan: Plan, callbacks: Sequence[Callback] = ()) -> Record:
+def train(
+    task: Task, plan: Plan, callbacks: Sequence[Callback] = (), keeper: Keeper | None = None
+) -> Record:
     """Train `task` in place, and return the last record.
 
     Raises:
-        PcsslError: if the loss stops being finite.
+        DivergedError: if a loss term, a gradient or a weight stops being finite.
     """
-    task.train()
-    step = Step(task, plan.options)
-    run_step = Replay(step.run, step.device) if _recordable(step, plan) else step.run
-    meter = _Meter(step, plan)
-    record: Record = {}
-    for epoch in range(plan.options.epochs):
-        batches = plan.batches(epoch)
-        for position, indices in enumerate(torch.from_numpy(batches).to(step.device)):
-            number = epoch * plan.steps_per_epoch + position
-            scheduled = {
-                "lr": plan.learning_rate(number),
-                **task.prepare(number, batches[position], plan),
-            }
-            step.load(indices, number, scheduled["lr"])
-            run_step()
-            for callback in callbacks:
-                callback.after_step(number + 1)
+    return _Loop(task.train(), plan, callbacks, keeper or Keeper()).run()
 
-            ends_epoch = position + 1 == plan.steps_per_epoch
-            if ends_epoch or (number + 1) % plan.options.log_every == 0:
-                record = {"step": number + 1, "epoch": epoch + 1} | meter.read(number + 1)
-                record |= scheduled
-                for callback in callbacks if ends_epoch else ():
-                    record |= callback.after_epoch(epoch + 1)
-                for callback in callbacks:
-                    callback.on_record(record)
-                meter.start_window()
-    return record
+
+class _Loop:
+    def __init__(
+        self, task: Task, plan: Plan, callbacks: Sequence[Callback], keeper: Keeper
+    ) -> None:
+        self._task, self._plan, self._callbacks, self._keeper = task, plan, callbacks, keeper
+        self._step = Step(task, plan.options, keeper.team)
+        self._meter = Meter(self._step, plan.options.batch_size)
+        self._steps = 0
+        # That of the last step, if it has one, until the callbacks have completed it.
+        self._record: Record = {}
+
+    def run(self) -> Record:
+        step, plan, team = self._step, self._plan, self._keeper.team
+        self._restore(self._keeper.starting_state(self._state))
+        first, last_record = self._steps, self._publish()
+        recordable = _recordable(step, plan)
+        with closing(Replay(step.run, step.device)) if recordable else nullcontext(step.run) as run:
+            for number, batch, indices in self._shards():
+                scheduled = {"lr": plan.learning_rate(number)}
+                scheduled |= self._task.prepare(number, batch, plan)
+                step.load(indices, number, scheduled["lr"])
+                run()
+                if number == first and team.size > 1:
+                    require_agreement(self._task, step.loss, team)
+                last_record = self._conclude(number + 1, scheduled)
+        return last_record
+
+    def _shards(self) -> Iterator[tuple[int, Indices, Tensor]]:
+        """Each remaining step, with this process's clouds on the host and on the device."""
+        plan, shard = self._plan, self._keeper.team.shard(self._plan.options.batch_size)
+        first_epoch, skipped = divmod(self._steps, plan.steps_per_epoch)
+        for epoch in range(first_epoch, plan.options.epochs):
+            batches = plan.batches(epoch)[:, shard]
+            on_device = torch.from_numpy(batches).to(self._step.device)
+            for place in range(skipped if epoch == first_epoch else 0, plan.steps_per_epoch):
+                yield epoch * plan.steps_per_epoch + place, batches[place], on_device[place]
+
+    def _conclude(self, steps: int, scheduled: Record) -> Record:
+        self._steps, self._record = steps, {}
+        for callback in self._callbacks:
+            callback.after_step(steps)
+        if self._ends_epoch or steps % self._plan.options.log_every == 0:
+            place = {"step": steps, "epoch": -(-steps // self._plan.steps_per_epoch)}
+            self._record = place | self._meter.read(steps) | scheduled
+        self._keeper.after_step(self._state, self._ends_epoch)
+        return self._publish()
+
+    @property
+    def _ends_epoch(self) -> bool:
+        return self._steps % self._plan.steps_per_epoch == 0
+
+    def _publish(self) -> Record:
+        if not self._record:
+            return {}
+        record = dict(self._record)
+        if self._ends_epoch:
+            with self._keeper.measuring():
+                for callback in self._callbacks:
+                    record |= callback.after_epoch(int(record["epoch"]))
+        for callback in self._callbacks:
+            callback.on_record(record)
+        self._meter.start_window()
+        return record
+
+    def _state(self) -> State:
+        """Checked first, so that nothing after a fault is ever saved."""
+        self._step.check()
+        tensors = self._step.tensors()
+        require_finite(self._steps, tensors)
+        for callback in self._callbacks:
+            tensors |= callback.tensors()
+        values = {"record": self._record, "sums": self._step.sums(), "meter": self._meter.values()}
+        return State(self._steps, tensors, values).copied()
+
+    def _restore(self, state: State) -> None:
+        self._steps, self._record = state.steps, state.values["record"]
+        self._step.restore(state, state.values["sums"])
+        for callback in self._callbacks:
+            callback.start_from(state)
+        self._meter.restore(state.values["meter"])
 
 
 def _recordable(step: Step, plan: Plan) -> bool:
     """The references, which a GPU without kernels runs, read values on the host."""
     return plan.options.cuda_graph and backend_name(step.device) == "cuda"
-
-
-class _Meter:
-    """Averages the steps since the last record, without the time that the callbacks took."""
-
-    def __init__(self, step: Step, plan: Plan) -> None:
-        self._step = step
-        self._batch_size = plan.options.batch_size
-        self._steps_read = 0
-        self._run_start = self._window_start = perf_counter()
-
-    def start_window(self) -> None:
-        self._window_start = perf_counter()
-
-    def read(self, steps: int) -> Record:
-        count, self._steps_read = steps - self._steps_read, steps
-        means = {name: total / count for name, total in self._step.take_sums().items()}
-        now = perf_counter()
-        check_indices(self._step.device)
-        broken = [name for name, value in means.items() if not isfinite(value)]
-        if broken:
-            raise PcsslError(
-                f"Training diverged by step {steps}: {', '.join(broken)} became NaN or infinite. "
-                "Lower optimizer.lr, and check that the clouds are scaled to about the unit sphere."
-            )
-        if self._step.embedding is not None:
-            means["effective_rank"] = effective_rank(self._step.embedding)
-        return means | {
-            "clouds_per_second": count * self._batch_size / (now - self._window_start),
-            "seconds": now - self._run_start,
-        }

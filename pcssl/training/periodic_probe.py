@@ -11,7 +11,7 @@ from pcssl.data.splits import hold_out
 from pcssl.errors import PcsslError
 from pcssl.evaluation.metrics import score
 from pcssl.evaluation.probe import Probe
-from pcssl.training.loop import Callback, Record
+from pcssl.training.callback import Callback, Record
 from pcssl.training.options import ProbeOptions
 from pcssl.training.plan import Plan
 

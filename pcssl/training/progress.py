@@ -7,8 +7,9 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from pcssl.training.loop import Callback, Record
+from pcssl.training.callback import Callback, Record
 from pcssl.training.plan import Plan
+from pcssl.training.state import State
 
 _SHOWN = {
     "loss": "loss {:.4f}",
@@ -36,7 +37,7 @@ class ProgressDisplay(Callback):
             redirect_stdout=False,
         )
         self._row = self._bar.add_task(self._epoch(1), total=plan.total_steps, pace="")
-        self._start = perf_counter()
+        self._start, self._first_step = perf_counter(), 0
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -46,6 +47,10 @@ class ProgressDisplay(Callback):
     def __exit__(self, *exception: object) -> None:
         if self._console.is_terminal:
             self._bar.stop()
+
+    def start_from(self, state: State) -> None:
+        self._start, self._first_step = perf_counter(), state.steps
+        self._bar.update(self._row, completed=state.steps)
 
     def after_step(self, steps: int) -> None:
         if self._console.is_terminal:
@@ -61,7 +66,7 @@ class ProgressDisplay(Callback):
             f"step {steps}/{self._plan.total_steps}",
             *(form.format(record[name]) for name, form in _SHOWN.items() if name in record),
         ]
-        if not self._console.is_terminal:
+        if not self._console.is_terminal and steps > self._first_step:
             fields.append(self._pace(steps))
         self._console.out("  ".join(fields), highlight=False)
 
@@ -69,6 +74,6 @@ class ProgressDisplay(Callback):
         return f"epoch {epoch}/{self._plan.options.epochs}"
 
     def _pace(self, steps: int) -> str:
-        step_seconds = (perf_counter() - self._start) / steps
+        step_seconds = (perf_counter() - self._start) / (steps - self._first_step)
         left = timedelta(seconds=round(step_seconds * (self._plan.total_steps - steps)))
         return f"{self._plan.options.batch_size / step_seconds:,.0f} clouds/s  {left} left"

@@ -28,6 +28,11 @@ class Replay:
                 self._graph = self._graph or self._record()
                 self._graph.replay()
 
+    def close(self) -> None:
+        """NCCL cannot shut down while a graph holds its collectives."""
+        if self._graph:
+            self._graph.reset()
+
     def _run_eagerly(self) -> None:
         """On the stream that will record, so that its libraries' workspaces exist by then."""
         caller = torch.cuda.current_stream()
@@ -41,9 +46,11 @@ class Replay:
         try:
             with torch.cuda.graph(graph, stream=self._stream):
                 self._run()
-        except RuntimeError as error:
+        except (RuntimeError, PcsslError) as error:
+            # A collective that cannot be recorded looks like a lost process.
+            cause = str(error.__cause__ or error).splitlines()[0]
             raise PcsslError(
-                f"The step cannot be recorded as a CUDA graph ({str(error).splitlines()[0]}). "
+                f"The step cannot be recorded as a CUDA graph ({cause}). "
                 "Pass --set cuda_graph=false."
             ) from error
         return graph

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pcssl.augment.views import ViewMaker
 from pcssl.data.clouds import POINT_LABEL, UNLABELLED, Clouds, Indices
-from pcssl.distributed import gather_rows
+from pcssl.distributed import first_position, gather_rows
 from pcssl.encoders.layers import Norm
 from pcssl.encoders.tasks import Classifier, Prediction
 from pcssl.methods.base import Objective
@@ -61,7 +61,7 @@ class Finetuning(Task):
         return {}
 
     def forward(self, indices: Tensor, step: Tensor) -> Objective:
-        clouds, draw = self.feeds[0], Draw(self.options.seed, step)
+        clouds, draw = self.feeds[0], Draw(self.options.seed, step, first_position())
         (view,), (source,) = self.view_maker.inputs_and_sources(
             clouds.stored, clouds.rows(indices), step, self.hard_count
         )

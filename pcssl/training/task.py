@@ -32,7 +32,7 @@ class Task(nn.Module):
         return {}
 
     def forward(self, indices: Tensor, step: Tensor) -> Objective:
-        """The loss of the clouds at (B,) `indices`, with no read of a tensor on the host."""
+        """The global batch's loss, given this process's `indices`, with no read on the host."""
         raise NotImplementedError
 
     def after_step(self, step: Tensor) -> None:

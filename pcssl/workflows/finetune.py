@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from pcssl.recipes.finetuning import resolve_finetuning
 from pcssl.recipes.tables import merge, nest
-from pcssl.workflows.finetune_job import prepare_folds, prepare_job
-from pcssl.workflows.run_folder import RunFolder
+from pcssl.workflows.finetune_job import AREAS, prepare_folds, prepare_job
+from pcssl.workflows.session import Conduct, Session, open_session
 
 if TYPE_CHECKING:
     from pcssl.workflows.finetune_result import FinetuneResult
@@ -44,6 +44,9 @@ def finetune(
     block_size: float | None = None,
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
+    resume: bool = False,
+    save_every: float | None = None,
+    tensorboard: bool = False,
     progress: bool = True,
 ) -> "FinetuneResult":
     """Train a network with labels and score it, as `pcssl finetune` does.
@@ -66,21 +69,30 @@ def finetune(
         block_size: the side of the blocks that scans are cut into, in their units; 1 by default.
 
     Raises:
-        PcsslError: for bad input, before anything is written; or if training diverges.
+        PcsslError: for bad input, before anything is written; or for a fault in training.
+        KeyboardInterrupt: after Ctrl-C, SIGTERM, SIGUSR1 or SIGHUP, once the state is saved.
     """
-    not_settings = ("task", "out", "recipe", "settings", "force", "progress", "not_settings")
+    not_settings = ("task", "recipe", "settings", "not_settings", *Conduct._fields)
     given = {k: v for k, v in dict(locals()).items() if v is not None and k not in not_settings}
     overrides = merge(nest(settings or {}), nest(given))
+    with open_session(Conduct(out, force, resume, save_every, tensorboard, progress)) as session:
+        return _finetune(task, session.recipe(recipe, overrides), overrides, session)
+
+
+def _finetune(
+    task: str, recipe: str | Path | None, overrides: Mapping[str, Any], session: Session
+) -> "FinetuneResult":
     resolved = resolve_finetuning(task, recipe, overrides)
-    folder = RunFolder.chosen(out, f"{task}-{resolved.encoder.name}", force, resolved.init)
+    label = f"{task}-{resolved.encoder.name}"
+    folder = session.choose_folder(label, resolved.init, AREAS if resolved.six_fold else ())
     if resolved.six_fold:
-        folds = prepare_folds(resolved, recipe, overrides, folder, progress)
+        folds = prepare_folds(resolved, recipe, overrides, session.progress)
     else:
-        job = prepare_job(task, recipe, overrides, progress)
+        job = prepare_job(task, recipe, overrides, session.progress)
 
     # Imported late, so that the mistakes above are reported without the wait for torch.
     from pcssl.workflows.finetune_run import run_finetuning, run_folds
 
     if resolved.six_fold:
-        return run_folds(folds, folder, progress)
-    return run_finetuning(job, folder, progress)
+        return run_folds(folds, folder, session)
+    return run_finetuning(job, folder, session)

@@ -19,12 +19,11 @@ from pcssl.recipes.finetuning import FinetuneSettings, resolve_finetuning
 from pcssl.recipes.recipe import find_recipe
 from pcssl.recipes.tables import merge, nest
 from pcssl.workflows.provenance import versions
-from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.task_data import TaskData, open_task_data
 from pcssl.workflows.task_labels import find_classes, numbered
 from pcssl.workflows.task_splits import Parts, divide
 
-_AREAS = tuple(f"area{number}" for number in range(1, 7))
+AREAS = tuple(f"area{number}" for number in range(1, 7))
 
 
 class Job(NamedTuple):
@@ -34,13 +33,6 @@ class Job(NamedTuple):
     source: TaskData
     parts: Parts
     description: Description
-
-
-class Fold(NamedTuple):
-    """A fold's clouds are read when its turn comes, so that only one is in memory."""
-
-    prepare: Callable[[], Job]
-    folder: RunFolder
 
 
 def prepare_job(
@@ -98,12 +90,11 @@ def prepare_folds(
     settings: FinetuneSettings,
     recipe: str | Path | None,
     overrides: Mapping[str, Any],
-    folder: RunFolder,
     progress: bool,
-) -> list[Fold]:
-    """A run for each area of S3DIS, in a folder of its name."""
-    folds = []
-    for area in _AREAS:
+) -> list[Callable[[], Job]]:
+    """A job for each area of S3DIS. Its clouds are read in its turn, so only one is in memory."""
+    folds: list[Callable[[], Job]] = []
+    for area in AREAS:
         data = _open(settings.model_copy(update={"variant": area}), None, progress).data
         if set(data.splits) != {TRAIN, TEST}:
             raise PcsslError(
@@ -111,10 +102,7 @@ def prepare_folds(
                 f"{'nothing but' if TEST in data.splits else 'no'} {area}. Leave it out."
             )
         own = merge(overrides, {"variant": area, "six_fold": False})
-        prepare = partial(prepare_job, settings.task, recipe, own, progress)
-        folds.append(
-            Fold(prepare, RunFolder.chosen(folder.path / area, area, folder.force, settings.init))
-        )
+        folds.append(partial(prepare_job, settings.task, recipe, own, progress))
     return folds
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from pcssl.model.pretrained import Model
 from pcssl.model.transfer import Transfer
 from pcssl.recipes.finetuning import FinetuneSettings
-from pcssl.training.loop import Record
+from pcssl.training.callback import Record
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.task_result import TaskResult
 

@@ -1,36 +1,50 @@
 """A fine-tuning run whose settings, data and folder have been checked."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import torch
+from torch import nn
 
 from pcssl.augment.views import ViewMaker
 from pcssl.data import DEMO, Clouds
 from pcssl.data.catalog import VALIDATION
+from pcssl.encoders.tasks import Segmenter
 from pcssl.errors import PcsslError
 from pcssl.evaluation.baseline import calibrate_on_sample
 from pcssl.evaluation.scoring import HEADLINE, score_network
 from pcssl.model.description import PROTOCOL_POINTS
-from pcssl.model.file import load, save
+from pcssl.model.file import load
 from pcssl.model.inference import device_of
 from pcssl.model.network import create_network
-from pcssl.model.placement import choose_device
 from pcssl.model.pretrained import Model
 from pcssl.model.transfer import Transfer, fill_from
 from pcssl.ops import backend_name
 from pcssl.recipes.finetuning import FinetuneSettings
 from pcssl.recipes.recipe import recipe_text
+from pcssl.training.callback import Record
 from pcssl.training.plan import Plan
+from pcssl.training.shared_inference import shared_inference
 from pcssl.training.supervised import Finetuning
 from pcssl.training.validation import Validation
 from pcssl.workflows.checks import check_encoder_input
-from pcssl.workflows.finetune_job import Fold, Job
+from pcssl.workflows.finetune_job import Job
 from pcssl.workflows.finetune_result import FinetuneResult
-from pcssl.workflows.logged_training import train_and_log
+from pcssl.workflows.identity import Identity
+from pcssl.workflows.logged_training import (
+    Training,
+    device_for,
+    load_finished,
+    save_finished,
+    train_and_log,
+)
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.seen import cloud_keys, unseen
+from pcssl.workflows.session import Session
 from pcssl.workflows.task_result import pool, score_model
 from pcssl.workflows.task_splits import Parts
 
@@ -41,56 +55,85 @@ _NOT_IN_ORIGIN = {"task", "encoder", "data", "labels", "init", "seed", "device",
 
 
 def run_finetuning(
-    job: Job, folder: RunFolder, progress: bool, within: tuple[RunFolder, str] | None = None
+    job: Job, folder: RunFolder, session: Session, before: Callable[[], object] = lambda: None
 ) -> FinetuneResult:
-    """Train, save and score. A run `within` another first begins that one, with its settings."""
+    """Train, save and score. `before` is called once all is checked and nothing is written."""
     settings, plan = job.settings, Plan(job.settings, len(job.parts.train))
-    model, transfer = _starting_model(job, plan)
-    network, about = model.network, model.description
-    assert network is not None
+    device = device_for(settings, session.team)
+    model, transfer = _starting_model(job, plan, device)
     parts = _honest_parts(job, model)
+    named = {"training": parts.train, "validation": parts.validation, "scored": parts.scored}
+    identity = Identity.of(settings, named, model.description.class_names)
+
+    before()
+    with session.holding(folder, identity, recipe_text(settings), parts.train.skipped) as finished:
+        if finished:
+            model, metrics = load_finished(folder, session.team, device)
+        else:
+            _announce(job, parts, model, transfer, folder)
+            model, metrics = _train(job._replace(parts=parts), model, plan, folder, session)
+            save_finished(model, folder, session.team)
+        result = None
+        if parts.scored is not None:
+            with shared_inference(_measured(model), session.team):
+                result = score_model(model, parts.scored, job.source, parts.split)
+            session.team.leaders(partial(folder.write_scores, result.to_json()))
+    epoch = model.description.origin.steps // plan.steps_per_epoch
+    return FinetuneResult(folder.path, settings, result, model, metrics, epoch, transfer)
+
+
+def run_folds(
+    folds: Sequence[Callable[[], Job]], folder: RunFolder, session: Session
+) -> FinetuneResult:
+    runs: list[FinetuneResult] = []
+    with ExitStack() as held:
+
+        def hold_whole() -> None:
+            if not runs:
+                identity = Identity.of(settings, {})
+                held.enter_context(session.holding(folder, identity, recipe_text(settings)))
+
+        for prepare, fold in zip(folds, folder.folds, strict=True):
+            job = prepare()
+            settings = job.settings.model_copy(update={"variant": None, "six_fold": True})
+            runs.append(run_finetuning(job, fold, session, hold_whole))
+        pooled = pool([run.result for run in runs if run.result])
+        session.team.leaders(partial(folder.write_scores, pooled.to_json()))
+    return FinetuneResult(folder.path, settings, pooled, folds=tuple(runs))
+
+
+def _train(
+    job: Job, model: Model, plan: Plan, folder: RunFolder, session: Session
+) -> tuple[Model, Record]:
+    """Returns the model with the weights that are kept."""
+    settings, parts, network, about = job.settings, job.parts, model.network, model.description
+    assert network is not None
     views, device, features = settings.views, device_of(network), parts.train.features
     view_maker = ViewMaker(views, views, settings.points, settings.seed, device, features, count=1)
     task = Finetuning(network, _drawn_from(job), view_maker, settings)
-
-    if within:
-        within[0].begin(within[1])
-    folder.begin(recipe_text(settings), parts.train.skipped)
-    _announce(job, parts, model, transfer, folder)
     validation = _validation(model, parts.validation, settings)
-    metrics = train_and_log(task, plan, folder, [validation] if validation else [], progress)
+    measures = [validation] if validation else []
+    training = Training(task, plan, settings.points, measures, _measured(model), lambda: model)
+    metrics = train_and_log(training, folder, session)
 
-    epoch = settings.epochs
     if validation and parts.validation and settings.keep == "best":
         network.load_state_dict(validation.best_state)
-        epoch = validation.best_epoch
-        origin = about.origin.model_copy(update={"steps": epoch * plan.steps_per_epoch})
+        steps = validation.best_epoch * plan.steps_per_epoch
+        origin = about.origin.model_copy(update={"steps": steps})
         # The validation labels have now had a say in the weights.
         seen = np.union1d(model.seen, cloud_keys(parts.validation, job.source.data))
         model = replace(model, description=about.model_copy(update={"origin": origin}), seen=seen)
     network.requires_grad_().eval().zero_grad()
-    save(model, folder.model)
-    result = None
-    if parts.scored is not None:
-        result = score_model(model, parts.scored, job.source, parts.split)
-        folder.write_scores(result.to_json())
-    return FinetuneResult(folder.path, settings, result, model, metrics, epoch, transfer)
+    return model, metrics
 
 
-def run_folds(folds: Sequence[Fold], folder: RunFolder, progress: bool) -> FinetuneResult:
-    runs: list[FinetuneResult] = []
-    for fold in folds:
-        job = fold.prepare()
-        settings = job.settings.model_copy(update={"variant": None, "six_fold": True})
-        within = None if runs else (folder, recipe_text(settings))
-        runs.append(run_finetuning(job, fold.folder, progress, within))
-    pooled = pool([run.result for run in runs if run.result])
-    folder.write_scores(pooled.to_json())
-    return FinetuneResult(folder.path, settings, pooled, folds=tuple(runs))
+def _measured(model: Model) -> nn.Module:
+    """What scoring calls batch by batch. A classifier's small head then takes all at once."""
+    return model.network if isinstance(model.network, Segmenter) else model.encoder
 
 
-def _starting_model(job: Job, plan: Plan) -> tuple[Model, Transfer | None]:
-    settings, parts, device = job.settings, job.parts, choose_device(job.settings.device)
+def _starting_model(job: Job, plan: Plan, device: torch.device) -> tuple[Model, Transfer | None]:
+    settings, parts = job.settings, job.parts
     facts = {
         "clouds": len(parts.train),
         "steps": plan.total_steps,
@@ -150,7 +193,8 @@ def _validation(model: Model, part: Clouds | None, settings: FinetuneSettings) -
     def measure() -> float:
         return score_network(network, model.description, part).estimates[name].value
 
-    return Validation(network, name, measure, every, settings.epochs)
+    kept = network if settings.keep == "best" else None
+    return Validation(kept, name, measure, every, settings.epochs)
 
 
 def _announce(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pcssl.errors import PcsslError
 from pcssl.recipes.resolve import resolve
 from pcssl.recipes.tables import merge, nest
-from pcssl.workflows.run_folder import RunFolder
+from pcssl.workflows.session import Conduct, Session, open_session
 from pcssl.workflows.training_data import open_for_training
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ def pretrain(
     variant: str | None = None,
     settings: Mapping[str, Any] | None = None,
     force: bool = False,
+    resume: bool = False,
+    save_every: float | None = None,
+    tensorboard: bool = False,
     progress: bool = True,
 ) -> "PretrainResult":
     """Pre-train an encoder without labels, as `pcssl pretrain` does.
@@ -65,10 +68,15 @@ def pretrain(
         variant: which form of a benchmark, such as modelnet10.
         settings: any other settings, by dotted key: {"optimizer.lr": 0.01}.
         force: replace the run that `out` holds.
+        resume: go on with the run in `out`: start it if there is none, and return its result if it
+            is finished. With no other argument that bears on the result, it has its own settings.
+        save_every: minutes between saves within an epoch; 5 by default.
+        tensorboard: also log to the run's tensorboard folder.
         progress: show progress on stderr.
 
     Raises:
-        PcsslError: for bad input, before anything is written; or if training diverges.
+        PcsslError: for bad input, before anything is written; or for a fault in training.
+        KeyboardInterrupt: after Ctrl-C, SIGTERM, SIGUSR1 or SIGHUP, once the state is saved.
     """
     arguments = {
         "method": method,
@@ -90,12 +98,18 @@ def pretrain(
     }
     given = {key: value for key, value in arguments.items() if value is not None}
     overrides = merge(nest(settings or {}), nest(given))
+    with open_session(Conduct(out, force, resume, save_every, tensorboard, progress)) as session:
+        return _pretrain(session.recipe(recipe, overrides), overrides, session)
+
+
+def _pretrain(
+    recipe: str | Path | None, overrides: Mapping[str, Any], session: Session
+) -> "PretrainResult":
     resolved = resolve(recipe, overrides)
-
     label = f"{resolved.method.name}-{resolved.encoder.name}"
-    folder = RunFolder.chosen(out, label, force, resolved.init)
+    folder = session.choose_folder(label, resolved.init)
 
-    resolved, data_set = open_for_training(recipe, overrides, progress)
+    resolved, data_set = open_for_training(recipe, overrides, session.progress)
     clouds = data_set.read("train")
     if recipe is None and "batch_size" not in overrides and 2 <= len(clouds) < resolved.batch_size:
         resolved = resolved.model_copy(update={"batch_size": len(clouds)})
@@ -108,4 +122,4 @@ def pretrain(
     # Imported late, so that the mistakes above are reported without the wait for torch.
     from pcssl.workflows.pretrain_run import run_pretraining
 
-    return run_pretraining(resolved, data_set, clouds, folder, progress)
+    return run_pretraining(resolved, data_set, clouds, folder, session)

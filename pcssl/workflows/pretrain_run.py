@@ -11,22 +11,29 @@ from pcssl.augment.views import ViewMaker
 from pcssl.data import DEMO, Clouds, DataSet
 from pcssl.data.clouds import Skipped
 from pcssl.model.description import PROTOCOL_POINTS, Description, Origin
-from pcssl.model.file import load, save
-from pcssl.model.placement import choose_device
+from pcssl.model.file import load
 from pcssl.model.pretrained import Model
 from pcssl.ops import backend_name
 from pcssl.recipes.recipe import recipe_text
 from pcssl.recipes.settings import PretrainSettings
+from pcssl.training.callback import Record
 from pcssl.training.feed import feed_for
-from pcssl.training.loop import Record
 from pcssl.training.periodic_probe import periodic_probe
 from pcssl.training.plan import Plan
 from pcssl.training.task import Pretraining
 from pcssl.workflows.checks import check_encoder_input
-from pcssl.workflows.logged_training import train_and_log
+from pcssl.workflows.identity import Identity
+from pcssl.workflows.logged_training import (
+    Training,
+    device_for,
+    load_finished,
+    save_finished,
+    train_and_log,
+)
 from pcssl.workflows.networks import create_networks, go_on_from
 from pcssl.workflows.provenance import versions
 from pcssl.workflows.run_folder import RunFolder
+from pcssl.workflows.session import Session
 
 logger = logging.getLogger(__name__)
 
@@ -65,10 +72,10 @@ class PretrainResult:
 
 
 def run_pretraining(
-    settings: PretrainSettings, data: DataSet, clouds: Clouds, folder: RunFolder, progress: bool
+    settings: PretrainSettings, data: DataSet, clouds: Clouds, folder: RunFolder, session: Session
 ) -> PretrainResult:
     """Train on `clouds`, the training split of `data`, and fill `folder`."""
-    device = choose_device(settings.device)
+    device = device_for(settings, session.team)
     encoder, method = create_networks(settings)
     check_encoder_input(encoder, clouds, settings.points)
     start = load(settings.init) if settings.init else None
@@ -84,17 +91,24 @@ def run_pretraining(
     feed = feed_for(clouds.inputs, settings.batch_size, device)
     task = Pretraining(encoder, method, feed, view_maker, settings.curriculum)
 
-    folder.begin(recipe_text(settings), clouds.skipped)
-    _announce(settings, data, description.origin, clouds, folder)
-    probe_points = min(settings.points, description.preprocessing.points)
-    probe = periodic_probe(encoder, clouds, probe_points, settings.probe, plan)
-    metrics = train_and_log(task, plan, folder, [probe] if probe else [], progress)
+    def current_model() -> Model:
+        task.zero_grad()
+        model = Model(encoder.eval(), description, method.state_dict())
+        return replace(model, seen=start.seen) if start else model
 
-    task.zero_grad()
-    model = Model(encoder.eval(), description, method.state_dict())
-    if start is not None:
-        model = replace(model, seen=start.seen)
-    save(model, folder.model)
+    identity = Identity.of(settings, {"training": clouds})
+    with session.holding(folder, identity, recipe_text(settings), clouds.skipped) as finished:
+        if finished:
+            model, metrics = load_finished(folder, session.team, device)
+        else:
+            _announce(settings, data, description.origin, clouds, folder)
+            probe_points = min(settings.points, description.preprocessing.points)
+            probe = periodic_probe(encoder, clouds, probe_points, settings.probe, plan)
+            probes = [probe] if probe else []
+            training = Training(task, plan, settings.points, probes, encoder, current_model)
+            metrics = train_and_log(training, folder, session)
+            model = current_model()
+            save_finished(model, folder, session.team)
     return PretrainResult(folder.path, folder.model, model, settings, metrics, clouds.skipped)
 
 

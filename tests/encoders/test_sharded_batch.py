@@ -14,7 +14,8 @@ def one_step(name, dtype, shard):
     clouds = normal(7, 24, 3) + torch.arange(7)[:, None, None] / 4
     ops.mixed_moments(distributed.gather_rows(encoder(clouds[shard]))).sum().backward()
     gradients = torch.cat([parameter.grad.flatten() for parameter in encoder.parameters()])
-    return distributed.all_sum(gradients), *encoder.buffers()
+    distributed.average_gradients([gradients])
+    return gradients, *encoder.buffers()
 
 
 def compare_on_rank(rank, store):
@@ -23,7 +24,7 @@ def compare_on_rank(rank, store):
     for name in encoders.ENCODERS.names:
         for dtype in (torch.float32, torch.float64):  # the kernels, then the references
             expected = one_step(name, dtype, slice(None))
-            with distributed.sharded_over(dist.group.WORLD):
+            with distributed.sharded_over(dist.group.WORLD, [2, 5]):
                 found = one_step(name, dtype, [slice(2), slice(2, None)][rank])
             for pair in zip(found, expected, strict=True):
                 assert_near(pair[0], pair[1].double(), 1e-4, f"{name} in {dtype}")

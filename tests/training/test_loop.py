@@ -8,7 +8,8 @@ from torch import nn
 
 from pcssl.errors import PcsslError
 from pcssl.methods.base import Objective
-from pcssl.training.loop import Callback, train
+from pcssl.training.callback import Callback
+from pcssl.training.loop import train
 from pcssl.training.metrics_log import MetricsLog
 from pcssl.training.options import LoopOptions
 from pcssl.training.plan import Plan
@@ -97,7 +98,7 @@ def test_precision_sets_the_forward_pass_and_not_the_weights(precision):
 def test_a_loss_that_is_not_finite_stops_the_run_and_is_named():
     task = Regression()
     task.targets[:] = torch.inf
-    with pytest.raises(PcsslError, match="step 3: loss, error became NaN"):
+    with pytest.raises(PcsslError, match="step 1: loss, error became NaN"):
         train(task, make_plan())
 
 

@@ -107,6 +107,9 @@ class Recording(TorchDispatchMode):
             self.calls.append((operator, args, kwargs, result))
         return result
 
+    def reset(self):
+        self.calls.clear()
+
     @contextmanager
     def record(self, stream):
         with self:

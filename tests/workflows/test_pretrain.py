@@ -34,7 +34,7 @@ def test_every_method_and_encoder_learns(data, tmp_path, method, encoder, precis
     assert sum(r["loss"] for r in records[-4:]) < sum(r["loss"] for r in records[:4])
     assert TERMS[method] | {"hard_share", "effective_rank", "probe_accuracy"} < records[-1].keys()
     files = sorted(path.name for path in run.folder.iterdir())
-    assert files == ["config.toml", "metrics.jsonl", "model.safetensors"]
+    assert files == ["config.toml", "metrics.jsonl", "model.safetensors", "resume"]
 
 
 @pytest.mark.parametrize("encoder", ENCODERS.names)
