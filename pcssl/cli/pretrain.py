@@ -20,7 +20,7 @@ def _option(flag: str, metavar: str, text: str) -> Any:
     return Option(flag, metavar=metavar, help=text)
 
 
-_METHOD = _option("--method", "NAME", f"{' or '.join(METHODS.names)}.")
+_METHOD = _option("--method", "NAME|FILE", f"{', '.join(METHODS.names)}, or a Python file.")
 _ENCODER = _option("--encoder", "NAME", f"{', '.join(ENCODERS.names)}. [default: dgcnn]")
 _DATA = _option("--data", "DATA", f"{DATA_HELP} [default: demo]")
 _OUT = _option("--out", "FOLDER", "The run folder. [default: a new one under ./runs]")

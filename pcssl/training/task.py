@@ -10,6 +10,7 @@ from pcssl.augment.curriculum import Curriculum
 from pcssl.augment.views import ViewMaker
 from pcssl.data.clouds import Indices
 from pcssl.methods.base import Method, Objective
+from pcssl.training.averaging import WeightAverage
 from pcssl.training.feed import Feed
 from pcssl.training.plan import Plan
 
@@ -49,10 +50,12 @@ class Pretraining(Task):
         feed: Feed,
         view_maker: ViewMaker,
         curriculum: Curriculum,
+        average: WeightAverage | None = None,
     ) -> None:
         super().__init__()
         self.encoder = encoder.to(feed.stored.device)
         self.method = method.to(feed.stored.device)
+        self.average = average and average.to(feed.stored.device)
         self.feed = feed
         self.view_maker = view_maker
         self.curriculum = curriculum
@@ -60,6 +63,7 @@ class Pretraining(Task):
 
     def prepare(self, step: int, batch: Indices, plan: Plan) -> Mapping[str, float]:
         self.feed.stage(batch)
+        self.method.progress.fill_(step / plan.total_steps)
         batch_size = plan.options.batch_size
         count = self.curriculum.hard_count(step, plan.total_steps, batch_size)
         self.hard_count.fill_(count)
@@ -73,3 +77,5 @@ class Pretraining(Task):
 
     def after_step(self, step: Tensor) -> None:
         self.method.after_step(self.encoder, step)
+        if self.average:
+            self.average.update(self.encoder, self.method.progress)

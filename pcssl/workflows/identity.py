@@ -16,14 +16,11 @@ from pcssl.data.clouds import POINT_LABEL, Texts
 from pcssl.data.rows import Array, pieces
 from pcssl.model.description import find_model_file
 from pcssl.recipes.finetuning import FinetuneSettings
-from pcssl.recipes.settings import PretrainSettings
+from pcssl.recipes.settings import PATH_SETTINGS, PretrainSettings
 
 FORMAT_VERSION = 1
 # These may change between two starts. Of the paths among them, the content is compared.
-FREE_SETTINGS = frozenset(
-    {"data", "extra_data", "labels", "init", "method_file"}
-    | {"device", "cuda_graph", "log_every", "probe"}
-)
+FREE_SETTINGS = frozenset({*PATH_SETTINGS, "device", "cuda_graph", "log_every", "probe"})
 _NAMED_CLOUDS = 3
 
 

@@ -47,7 +47,7 @@ def pretrain(
     order.
 
     Args:
-        method: pointsmile or pointmoment.
+        method: a name of docs/methods.md, such as pointsmile, or the path of a Python file.
         encoder: dgcnn (the default), pointnet or pointnet-tnet.
         data: a folder of shapes, a benchmark, a packed file, or "demo" (the default). Only its
             training split is read.

@@ -15,7 +15,7 @@ from pcssl.model.file import load
 from pcssl.model.pretrained import Model
 from pcssl.ops import backend_name
 from pcssl.recipes.recipe import recipe_text
-from pcssl.recipes.settings import PretrainSettings
+from pcssl.recipes.settings import PATH_SETTINGS, PretrainSettings
 from pcssl.training.callback import Record
 from pcssl.training.feed import feed_for
 from pcssl.training.periodic_probe import periodic_probe
@@ -30,7 +30,7 @@ from pcssl.workflows.logged_training import (
     save_finished,
     train_and_log,
 )
-from pcssl.workflows.networks import create_networks, go_on_from
+from pcssl.workflows.networks import create_average, create_networks, finish_encoder, go_on_from
 from pcssl.workflows.provenance import versions
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.session import Session
@@ -89,7 +89,8 @@ def run_pretraining(
         views.easy, views.hard_policy, settings.points, settings.seed, device, clouds.features
     )
     feed = feed_for(clouds.inputs, settings.batch_size, device)
-    task = Pretraining(encoder, method, feed, view_maker, settings.curriculum)
+    average = create_average(settings, encoder)
+    task = Pretraining(encoder, method, feed, view_maker, settings.curriculum, average)
 
     def current_model() -> Model:
         task.zero_grad()
@@ -107,6 +108,8 @@ def run_pretraining(
             probes = [probe] if probe else []
             training = Training(task, plan, settings.points, probes, encoder, current_model)
             metrics = train_and_log(training, folder, session)
+            as_embedded = clouds.first_points(description.preprocessing.points)
+            finish_encoder(encoder, average, settings, as_embedded)
             model = current_model()
             save_finished(model, folder, session.team)
     return PretrainResult(folder.path, folder.model, model, settings, metrics, clouds.skipped)
@@ -120,7 +123,7 @@ def _describe(
     device: torch.device,
     start: Model | None,
 ) -> Description:
-    recorded_elsewhere = {"method", "encoder", "data", "labels", "init", "seed", "device"}
+    recorded_elsewhere = {"method", "encoder", "seed", "device", *PATH_SETTINGS}
     origin = Origin(
         data=data.name,
         clouds=len(clouds),

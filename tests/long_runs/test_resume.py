@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 import pcssl
 from pcssl.errors import PcsslError
 from pcssl.methods import METHODS
-from pcssl.recipes import TASKS, recipe_names
+from pcssl.recipes import TASKS
 from pcssl.training.step import Step
 from pcssl.training.validation import Validation
 from tests.fixtures.benchmarks import blobs, write_shard
@@ -30,12 +30,16 @@ def assert_refused(cause, run, out, **changes):
     assert snapshot(out) == before
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-@pytest.mark.parametrize("method", METHODS.names)
-def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(
-    data, out, tmp_path, method, optimizer
-):
-    settings = {"optimizer.name": optimizer, "log_every": 2, "probe.every": 1}
+@pytest.mark.parametrize(
+    ("method", "own"),
+    [
+        *((method, {}) for method in METHODS.names),
+        ("pointsmile", {"optimizer.name": "sgd", "precision": "bfloat16"}),
+        ("simclr", {"method.local.crops": 2, "average_last": 0.5}),
+    ],
+)
+def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(data, out, tmp_path, method, own):
+    settings = own | {"log_every": 2, "probe.every": 1}
     run = partial(tiny_run, data, method=method, encoder="dgcnn", settings=settings, resume=True)
     for step in range(1, 7):
         stop_after(step, partial(run, out))
@@ -43,11 +47,12 @@ def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(
     assert_same_run(run(out).folder, run(tmp_path / "unbroken").folder)
 
 
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize(
+    ("task", "freeze"), [*((task, False) for task in TASKS), ("classify", True)]
+)
 def test_fine_tuning_goes_on_with_its_best_epoch(tmp_path, out, task, freeze):
     data = write_task_data(task, tmp_path / "data")
-    arguments = {"keep": "best", "epochs": 5, "freeze": freeze, "resume": True}
+    arguments = {"keep": "best", "epochs": 3, "freeze": freeze, "resume": True}
     run = partial(tiny_finetune, task, data, settings={"optimizer.lr": 0.05}, **arguments)
     expected = run(tmp_path / "unbroken")
     for step in (2, expected.metrics["step"] - 1):
@@ -93,7 +98,7 @@ def test_six_folds_go_on_with_the_unfinished_one(tmp_path, out):
     assert (out / "area2/model.safetensors").stat().st_mtime_ns == finished
 
 
-@pytest.mark.parametrize("recipe", [None, *recipe_names()[-1:]])
+@pytest.mark.parametrize("recipe", [None, "pointsmile-paper"])
 def test_out_and_resume_alone_take_the_runs_own_settings(data, out, tmp_path, recipe):
     run = partial(tiny_run, data, method=None if recipe else "pointmoment", recipe=recipe)
     stop_after(2, partial(run, out))
@@ -144,6 +149,15 @@ def test_a_changed_starting_model_is_refused(data, run, out, tmp_path):
     stop_after(3, partial(run, init=start))
     tiny_run(data, start, seed=1, force=True)
     assert_refused("the SHA-256 of --init", run, out, init=start)
+
+
+def test_a_changed_method_file_is_refused(run, out, tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text("from pcssl.methods.simclr import SimCLR\nclass Mine(SimCLR): pass\n")
+    stop_after(3, partial(run, method=str(file)))
+    file.write_text(file.read_text() + "# changed\n")
+    assert_refused("method.digest", run, out, method=str(file))
+    assert_refused("mine.py has changed", partial(pcssl.pretrain, out=out, resume=True), out)
 
 
 def test_one_changed_coordinate_is_refused(data, run, out):

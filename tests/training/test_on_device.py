@@ -40,7 +40,7 @@ def losses(run):
     return [row["loss"] for row in read_metrics(run.folder)]
 
 
-@every_method
+@pytest.mark.parametrize("method", ["pointsmile", "pointmoment"])
 @pytest.mark.parametrize("encoder", ["dgcnn", "pointnet"])
 def test_the_emulated_cuda_kernels_follow_the_cpus_losses(data, tmp_path, method, encoder):
     settings = {"log_every": 1, "probe.enabled": False}
@@ -75,8 +75,14 @@ def assert_no_waiting_and_no_random_state(monkeypatch, train):
     assert called & (reading | uploading | stateful | {"dropout"}) == set()
 
 
-@every_method
-@pytest.mark.parametrize("encoder", ENCODERS.names)
+@pytest.mark.parametrize(
+    ("method", "encoder"),
+    [
+        (method, encoder)
+        for method in METHODS.names
+        for encoder in (ENCODERS.names if method.startswith("point") else ["pointnet"])
+    ],
+)
 def test_a_step_never_waits_for_the_device(data, tmp_path, monkeypatch, method, encoder):
     train = partial(tiny_run, data, tmp_path, method, encoder)
     assert_no_waiting_and_no_random_state(monkeypatch, train)

@@ -168,7 +168,7 @@ def test_a_users_labels_keep_groups_apart_and_are_never_scored_once_trained_on(t
     assert (run.result.protocol.split, run.result.protocol.scored_clouds) == ("held-out", 4)
     options = DataOptions(labels=table)
     assert evaluate_task("classify", run.folder, shapes, options).protocol == run.result.protocol
-    with pytest.raises(pcssl.PcsslError, match="fine-tuned on the labels of 16 of the 20"):
+    with pytest.raises(pcssl.PcsslError, match="trained on the labels of 16 of the 20"):
         evaluate_probe(run.folder, shapes, options)
     everything = tiny_finetune("classify", shapes, tmp_path / "all", split="none")
     assert everything.result is None

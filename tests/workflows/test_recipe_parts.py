@@ -1,0 +1,69 @@
+"""Extra data, weight averaging and calibration in a pre-training run."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils import parameters_to_vector
+
+from pcssl.methods.byol import BYOL
+from pcssl.training.step import Step
+from pcssl.workflows.training_data import open_for_training
+from tests.fixtures.benchmarks import blobs, write_modelnet
+from tests.fixtures.runs import tiny_run
+from tests.fixtures.tasks import write_shapes
+
+
+def test_extra_data_follows_without_its_labels_or_its_test_split(data, tmp_path):
+    more = write_modelnet(tmp_path / "more", train=(7,), points=24)["train"][0]
+    (tmp_path / "more" / "ply_data_test0.h5").write_bytes(b"junk")
+    given = {"method": "simclr", "data": data, "extra_data": tmp_path / "more"}
+    clouds, (xyz, labels) = open_for_training(None, given, False)[1].read("train"), blobs(30, 32)
+    np.testing.assert_array_equal(np.asarray(clouds.xyz), np.concatenate([xyz[:, :24], more]))
+    assert clouds.labels.tolist() == [*labels, *[-1] * 7]
+
+
+def test_a_run_on_a_benchmark_and_a_folder_names_both_and_no_path(data, tmp_path):
+    extra = {"extra_data": [write_shapes(tmp_path / "private" / "shapes")]}
+    run = tiny_run(data, tmp_path / "run", settings=extra)
+    origin = run.model.description.origin
+    assert (origin.data, origin.clouds) == (f"{data.name} + shapes", 50)
+    assert b"private" not in run.model_file.read_bytes()
+
+
+@pytest.mark.parametrize(("share", "steps"), [(0.5, 3), (1, 6), (0.01, 1)])
+def test_the_model_has_the_mean_weights_of_the_last_steps(
+    data, tmp_path, monkeypatch, share, steps
+):
+    seen, run_step = [], Step.run
+
+    def watched(step):
+        run_step(step)
+        seen.append(parameters_to_vector(step.task.encoder.parameters()).detach())
+
+    monkeypatch.setattr(Step, "run", watched)
+    encoder = tiny_run(data, tmp_path / "run", settings={"average_last": share}).model.encoder
+    found = parameters_to_vector(encoder.parameters())
+    torch.testing.assert_close(found, torch.stack(seen[-steps:]).mean(0))
+
+
+@pytest.mark.parametrize("settings", [{"average_last": 0.5}, {"calibrate": True}])
+def test_batch_norm_is_measured_with_the_final_weights(data, tmp_path, settings):
+    first = tiny_run(data, tmp_path / "run", settings=settings).model.encoder.layers[0]
+    outputs = torch.from_numpy(blobs(30, 32)[0]).flatten(0, 1) @ first.weight.T
+    torch.testing.assert_close(first.norm.running_mean, outputs.mean(0))
+    torch.testing.assert_close(first.norm.running_var, outputs.var(0))
+
+
+def test_a_method_is_told_how_far_the_run_is(data, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(BYOL, "after_step", lambda self, *_: seen.append(self.progress.item()))
+    tiny_run(data, tmp_path / "run", "byol")
+    assert seen == pytest.approx([step / 6 for step in range(6)])
+
+
+def test_byols_target_starts_from_the_model_to_go_on_from(data, tmp_path):
+    start = tiny_run(data, tmp_path / "start")
+    run = tiny_run(data, tmp_path / "next", "byol", init=start.folder, settings={"method.decay": 1})
+    assert run.model.method_state["target.0.layers.0.weight"].equal(
+        start.model.encoder.layers[0].weight
+    )
