@@ -1,6 +1,6 @@
 """One cloud with y up, drawn standing on a floor."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -35,14 +35,15 @@ def draw_cloud(
     xyz, camera = xyz / (reach or 1), _camera(tilt)
     floor = xyz[:, 1].min()
     seen, shadow = xyz @ camera.T, (xyz * [1, 0, 1] + [0, floor, 0]) @ camera.T
-    axis.scatter(shadow[:, 0], shadow[:, 1], s=dot + 1, color="0.9", linewidths=0, rasterized=True)
+    dots: dict[str, Any] = {"linewidths": 0, "rasterized": True}
+    # Beside coloured classes, a shadow would look like one more.
+    if reach or panel.colors is None:
+        axis.scatter(shadow[:, 0], shadow[:, 1], s=dot + 1, color="0.9", **dots)
 
     by_height = colormaps["viridis"](0.9 * (xyz[:, 1] - floor) / (np.ptp(xyz[:, 1]) or 1))
     colors = by_height if panel.colors is None else np.clip(panel.colors[drawn], 0, 1)
     order = np.argsort(seen[:, 2])
-    axis.scatter(
-        seen[order, 0], seen[order, 1], s=dot, c=colors[order], linewidths=0, rasterized=True
-    )
+    axis.scatter(seen[order, 0], seen[order, 1], s=dot, c=colors[order], **dots)
     if reach:
         ticks = np.linspace(-0.8, 0.8, 5)
         lines = [[(t, floor, -0.8), (t, floor, 0.8)] for t in ticks]

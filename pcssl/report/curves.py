@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from pcssl.report.style import RUN_COLORS, as_text, house_style
@@ -64,7 +64,13 @@ def _draw(axis: Axes, curves: Sequence[tuple[Curve, dict[str, Any]]], logarithmi
     low, high = axis.dataLim.intervaly
     if logarithmic and 0 < _WIDE * low < high:
         axis.set_yscale("log")
-        axis.yaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+        axis.yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)),
+            major_formatter=StrMethodFormatter("{x:g}"),
+            minor_locator=NullLocator(),
+        )
+    elif low == high == 0:
+        axis.set_ylim(-0.05, 1.05)
     else:
         axis.ticklabel_format(axis="y", useOffset=False)
     axis.set_xlim(left=0)

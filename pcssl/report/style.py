@@ -14,10 +14,10 @@ from pcssl.files import replacing
 
 # Okabe and Ito's, without the yellow that fades on white.
 RUN_COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-# Paul Tol's muted scheme and black, then four of his vibrant one.
+# Paul Tol's muted scheme and black, then a grey and three of his vibrant one.
 CLASS_COLORS = (
     *("#332288", "#CC6677", "#DDCC77", "#117733", "#88CCEE", "#882255", "#44AA99", "#999933"),
-    *("#AA4499", "#000000", "#EE7733", "#0077BB", "#CC3311", "#33BBEE"),
+    *("#AA4499", "#000000", "#EE7733", "#0077BB", "#777777", "#33BBEE"),
 )
 NEUTRAL, WRONG = "#C8C8C8", "#CC3311"
 
@@ -26,8 +26,8 @@ _STYLE = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.hspace": 0.06,
     "legend.frameon": False,
-    "savefig.dpi": 150,
     # The viewer then draws the names, in scripts that matplotlib's font lacks too.
     "svg.fonttype": "none",
     "svg.hashsalt": "pcssl",
@@ -53,11 +53,11 @@ def as_text(name: str, longest: int = 28) -> str:
 
 
 @house_style()
-def render(figure: Figure, image_format: str) -> bytes:
+def render(figure: Figure, image_format: str, dpi: int = 150) -> bytes:
     """The figure as a file's bytes: png, svg, pdf and so on."""
     image = BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(image_format)
-    figure.savefig(image, format=image_format, metadata=undated)
+    figure.savefig(image, format=image_format, dpi=dpi, metadata=undated)
     # The layout is found once, however often the figure is saved.
     figure.set_layout_engine("none")
     return image.getvalue()

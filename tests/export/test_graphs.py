@@ -23,7 +23,11 @@ from tests.fixtures.runs import tiny_run
 NETWORKS = [(name, task) for name in ENCODERS.names for task in ("pretrain", "classify")]
 NETWORKS += [(name, name.split("-")[1]) for name in TRUNKS]
 # Between them, these have every operator and layer.
-QUICK = {("dgcnn-partseg", "partseg", "onnx"), ("dgcnn-semseg", "semseg", "pt2")}
+QUICK = {
+    ("dgcnn-partseg", "partseg", "onnx"),
+    ("dgcnn-semseg", "semseg", "pt2"),
+    ("pointnet-semseg", "semseg", "pt2"),
+}
 CASES = [
     pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow)
     for case in ((*network, suffix) for network in NETWORKS for suffix in ("onnx", "pt2"))
@@ -42,11 +46,11 @@ def assert_same(model, run, cases, same_predictions=1.0):
     for name, inputs in cases.items():
         wanted, found = output_of(model, inputs), run(inputs)
         assert (found.shape, found.dtype) == (wanted.shape, np.float32), name
-        assert cosines(wanted, found).min() >= 0.9999, name
+        # After a transform net, rounding alone picks among the neighbours of a lattice.
+        rounded = name == "equal distances" and hasattr(model.encoder, "transform_net")
+        assert cosines(wanted, found).min() >= (0.999 if rounded else 0.9999), name
         assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(wanted), rel=1e-2), name
         if model.network:
-            # After a transform net, rounding alone picks among the neighbours of a lattice.
-            rounded = name == "equal distances" and hasattr(model.encoder, "transform_net")
             same = (wanted.argmax(-1) == found.argmax(-1)).mean()
             assert same >= (0.97 if rounded else same_predictions), name
 

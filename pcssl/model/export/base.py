@@ -1,5 +1,7 @@
 """A model as one function from arrays to an array, and what a file format must do with it."""
 
+import logging
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -59,7 +61,7 @@ class Exportable(nn.Module):
         points = torch.export.Dim("points", min=self.encoder.min_points)
         free = {"clouds": {0: batch, 1: points}, "category": {0: batch}}
         inputs = self.made_up_inputs(2, self.encoder.min_points + 7)
-        with torch.no_grad(), ops.use_backend("reference"):
+        with torch.no_grad(), ops.use_backend("reference"), quiet_torch():
             yield tuple(inputs.values()), {name: free[name] for name in inputs}
 
 
@@ -76,3 +78,16 @@ class ExportFormat(ABC):
     @abstractmethod
     def open(self, path: Path) -> Callable[[Inputs], Tensor]:
         """The function that a file of this format holds."""
+
+
+@contextmanager
+def quiet_torch() -> Iterator[None]:
+    """The exporters warn of torchvision and of their own internals, which no user can act on."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

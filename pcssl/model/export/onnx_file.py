@@ -1,9 +1,6 @@
 """ONNX in standard operators, with the weights inside."""
 
-import logging
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +29,7 @@ class OnnxFile(ExportFormat):
             )
 
     def content(self, metadata: str) -> bytes:
-        with _quiet_exporter(), self.model.tracing() as (inputs, free_axes):
+        with self.model.tracing() as (inputs, free_axes):
             program = torch.onnx.export(
                 self.model,
                 inputs,
@@ -64,16 +61,3 @@ class OnnxFile(ExportFormat):
             return torch.from_numpy(out)
 
         return run
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """It warns of torchvision and of its own internals, which no user can act on."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

@@ -1,6 +1,5 @@
 """A program of torch.export, which needs torch alone."""
 
-import warnings
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
@@ -9,23 +8,23 @@ import torch
 from torch import Tensor
 
 from pcssl.model.description import METADATA_KEY
-from pcssl.model.export.base import ExportFormat, Inputs
+from pcssl.model.export.base import ExportFormat, Inputs, quiet_torch
 
 
 class ProgramFile(ExportFormat):
     def content(self, metadata: str) -> bytes:
         with self.model.tracing() as (inputs, free_axes):
             program = torch.export.export(self.model, inputs, dynamic_shapes=free_axes)
-        for module in program.graph_module.modules():
-            for node in module.graph.nodes:
-                # It holds this machine's paths.
-                node.meta.pop("stack_trace", None)
+            # This unwraps the autocast regions. One whose result is unused could not be loaded.
+            program = program.run_decompositions({})
+        for node in program.graph.nodes:
+            # It holds this machine's paths.
+            node.meta.pop("stack_trace", None)
         file = BytesIO()
         torch.export.save(program, file, extra_files={METADATA_KEY: metadata})
         return file.getvalue()
 
     def open(self, path: Path) -> Callable[[Inputs], Tensor]:
-        # torch warns of the read-only buffer that it has itself put the weights in.
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        with quiet_torch(), path.open("rb") as file:
             module = torch.export.load(file).module()
         return lambda inputs: module(*inputs.values())
