@@ -12,21 +12,27 @@ BLOCK_SIDE = 1.0
 LEAST_POINTS = 100
 
 
-def draw_blocks(xyz: NDArray[np.float64], points: int = BLOCK_POINTS) -> Iterator[Indices]:
-    """The rows of `points` points of each full-height column that has LEAST_POINTS or more.
-
-    A column with more is drawn from with replacement, and one with fewer is padded with repeats.
-    """
+def block_members(xyz: NDArray[np.float64]) -> list[Indices]:
+    """The rows of each full-height column that has LEAST_POINTS or more."""
     floor = xyz[:, :2] - xyz[:, :2].min(axis=0)
     last = np.maximum(np.ceil(floor.max(axis=0) / BLOCK_SIDE) - 1, 0)
     column, row = np.minimum(floor // BLOCK_SIDE, last).T
     cells = column * (last[1] + 1) + row
     order = np.argsort(cells, kind="stable")
+    columns = np.split(order, np.flatnonzero(np.diff(cells[order])) + 1)
+    return [members for members in columns if len(members) >= LEAST_POINTS]
+
+
+def draw_blocks(xyz: NDArray[np.float64], points: int = BLOCK_POINTS) -> Iterator[Indices]:
+    """The rows of `points` points of each block.
+
+    A block with more is drawn from with replacement, and one with fewer is padded with repeats.
+    """
     generator = np.random.default_rng(len(xyz))
-    for members in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+    for members in block_members(xyz):
         if len(members) > points:
             yield generator.choice(members, points)
-        elif len(members) >= LEAST_POINTS:
+        else:
             repeats = generator.choice(members, points - len(members))
             yield np.concatenate([generator.permutation(members), repeats])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,6 +35,7 @@ class Catalog:
     labels: Indices
     groups: Texts
     load: Callable[[Indices], Loaded]
+    file_of: Callable[[str], Path] | None = None  # by name, where files hold the whole shapes
 
     def select(self, rows: Indices) -> Self:
         def load(wanted: Indices) -> Loaded:

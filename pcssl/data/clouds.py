@@ -15,6 +15,8 @@ UNLABELLED = -1
 POINT_LABEL = "label"
 # Of a block's points: where they lie in their room or scan, from 0 to 1 along each axis.
 ROOM_POSITION = "room_position"
+# Of a benchmark's clouds that were turned to their principal axes: the xyz that they are known by.
+STORED_XYZ = "stored_xyz"
 
 # What sampling learns of each shape, in the units and axes of its file.
 FACTS = np.dtype(

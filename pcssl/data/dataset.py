@@ -75,10 +75,13 @@ class DataSet:
                 f"Warning: left out {len(clouds.skipped):,} of the {split} files; `pcssl data "
                 f"info` lists them.{first_few(clouds.skipped)}"
             )
+        self.log_warnings()
+        return clouds
+
+    def log_warnings(self) -> None:
         if self.warnings:
             logger.warning(f"Warning: about {self.name}:{first_few(list(self.warnings))}")
             self.warnings.clear()
-        return clouds
 
     def _usable(self, clouds: Clouds, split: str) -> Clouds:
         if clouds.skipped and self.source.whole:

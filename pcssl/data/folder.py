@@ -70,6 +70,7 @@ def file_catalog(
         np.array(labels, dtype=np.int64),
         texts(groups) if groups else no_groups,
         load,
+        store.root.joinpath,
     )
 
 

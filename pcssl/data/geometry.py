@@ -49,6 +49,23 @@ def turn_upright(vectors: NDArray[Any], up: str) -> NDArray[Any]:
     return turned
 
 
+def principal_axes(xyz: NDArray[Any]) -> NDArray[np.float64]:
+    """The rotation R that gives (N, 3) points their own frame: `xyz @ R` spreads most along x.
+
+    The two most skewed axes point along their longer tails, and the third follows from them, so
+    that no shape is mirrored.
+    """
+    centred = np.array(xyz.T, dtype=np.float64, order="C")
+    centred -= centred.mean(axis=1, keepdims=True)
+    spreads, axes = np.linalg.eigh(centred @ centred.T)
+    along = axes.T @ centred
+    # The floor keeps the rounding errors of a flat shape from counting as a tail.
+    skews = (along * along * along).sum(axis=1) / (spreads + 1e-9 * spreads[2] + 1e-200) ** 1.5
+    axes, skews = (axes * np.where(skews < 0, -1, 1))[:, ::-1], skews[::-1]
+    axes[:, np.abs(skews).argmin()] *= np.sign(np.linalg.det(axes))
+    return np.asarray(axes)
+
+
 def digest(channels: Sequence[NDArray[Any]], triangles: NDArray[np.int64] | None = None) -> int:
     """A hash of (N,) coordinates and features, whatever the order of the points and faces."""
     starts = range(0, len(channels[0]), _PIECE)

@@ -1,4 +1,4 @@
-"""One file or array at a time: its points, and its cloud as an encoder takes it."""
+"""Reading one file."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,18 +10,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pcssl.data.clouds import Clouds
 from pcssl.data.features import feature_values, find_features, lacking
 from pcssl.data.options import DataOptions
-from pcssl.data.preprocessing import Preprocessing
 from pcssl.data.readers import read_shapes
-from pcssl.data.readers.shape import Shape, UnreadableError, from_table
-from pcssl.data.sampling import Sampler
+from pcssl.data.readers.shape import Shape, UnreadableError
 from pcssl.errors import PcsslError
 
 logger = logging.getLogger(__name__)
-
-_CHANNEL_NAMES = {"normals": "nx ny nz", "color": "red green blue", "intensity": "intensity"}
 
 
 def read_points(
@@ -70,21 +65,3 @@ def naming(name: object) -> Iterator[None]:
         raise PcsslError(f"{name} {error}") from error
     except OSError as error:
         raise PcsslError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
-
-
-def shape_of_array(table: NDArray[np.float64], features: Sequence[str]) -> Shape:
-    """A shape from rows of xyz and then the channels of `features`."""
-    shape = from_table(table)
-    names = [name for feature in features for name in _CHANNEL_NAMES[feature].split()]
-    return Shape(shape.xyz, dict(zip(names, shape.columns.values(), strict=False)))
-
-
-def encoder_input(shape: Shape, preprocessing: Preprocessing, least: int) -> NDArray[np.float32]:
-    """The (n, C) cloud that a data set would hold for `shape`, repeated only to reach `least`."""
-    points, sampling = preprocessing.points, str(preprocessing.sampling)
-    if shape.triangles is None and len(shape.xyz) <= points:
-        points, sampling = max(least, len(shape.xyz)), "first"
-    records, facts, _ = Sampler(points, sampling, preprocessing.features).sample(shape)
-    fields = {str(name): records[name] for name in preprocessing.features}
-    clouds = preprocessing.apply(Clouds(records["xyz"], point_fields=fields, facts=facts))
-    return np.asarray(clouds.inputs[0, : max(least, clouds.counts[0])])

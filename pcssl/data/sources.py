@@ -1,5 +1,6 @@
 """From what the user passes as data to a data set."""
 
+from hashlib import sha256
 from pathlib import Path
 
 from pcssl.data.archives import is_archive, unpack
@@ -14,7 +15,7 @@ from pcssl.data.options import STORED_POINTS, DataOptions
 from pcssl.data.packed import is_packed, open_packed
 from pcssl.data.preprocessing import Preprocessing
 from pcssl.data.readers import READERS
-from pcssl.data.tree import Folder, list_tree
+from pcssl.data.tree import Folder, list_tree, stamp_of
 from pcssl.errors import PcsslError, nearest_hint
 
 MOST_POINTS = 1 << 22
@@ -95,15 +96,38 @@ def _check_options(found: Source, options: DataOptions, resampling: bool) -> Non
         raise PcsslError(f"{what} has its own point labels, or none. Leave out --point-labels.")
 
 
-def _find(source: str | Path, request: Request, table: Path | None) -> Source:
+def locate(source: str | Path) -> Path | None:
+    """The file or folder of a data set; None for the demo."""
     if source == DEMO:
-        return demo_source()
+        return None
     if not str(source).strip():
         raise PcsslError(f"The data path is empty. {_CURE}")
     path = downloaded(str(source).lower()) if is_name(source) else Path(source).expanduser()
     if not path.exists():
         hint = nearest_hint(str(source), [DEMO, *DOWNLOADS])
         raise PcsslError(f"The data path {path} does not exist.{hint} {_CURE}")
+    return path
+
+
+def state_of(source: str, options: DataOptions, *context: object) -> str:
+    """A hash that changes with any file that opening `source` could read, and with the rest."""
+    path = locate(source)
+    hashed = sha256(ascii((source, path, options, context)).encode())
+    files = [Path(options.labels).expanduser()] if options.labels else []
+    if path and path.is_dir():
+        for prefix, folder in list_tree(path).walk():
+            hashed.update(ascii((prefix, folder.stamps, folder.error)).encode())
+            files += [folder.path / name for name in folder.others]
+    elif path:
+        files.append(path)
+    for file in filter(Path.exists, files):
+        hashed.update(ascii((file.name, stamp_of(file.stat()))).encode())
+    return hashed.hexdigest()
+
+
+def _find(source: str | Path, request: Request, table: Path | None) -> Source:
+    if (path := locate(source)) is None:
+        return demo_source()
     if not path.is_dir() and not is_archive(path):
         return open_packed(path) if path.is_file() and is_packed(path) else open_file(path, request)
 

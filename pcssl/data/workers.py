@@ -35,9 +35,12 @@ class Failure(NamedTuple):
 
 
 def sample_files(
-    sampler: FileSampler, root: Path, names: Sequence[str]
+    sampler: FileSampler, root: Path, names: Sequence[str], later: int = 0
 ) -> Iterator[Sampled | Failure]:
-    """Each file's result, in order. The first files show whether the rest are worth workers."""
+    """Each file's result, in order. The first files show whether the rest are worth workers.
+
+    The workers stay for a while, so the files that will be asked for `later` count too.
+    """
     from joblib import Parallel, cpu_count, delayed
 
     cores, done, spent = cpu_count(), 0, 0.0
@@ -49,7 +52,7 @@ def sample_files(
             cores > 1
             and left > 1
             and spent > _TRIAL_SECONDS
-            and pace * left > _WORTH_STARTING_SECONDS
+            and pace * (left + later) > _WORTH_STARTING_SECONDS
         ):
             break
         start = perf_counter()
@@ -78,10 +81,12 @@ def _sample(sampler: FileSampler, root: Path, names: Sequence[str]) -> list[Samp
     for name in names:
         try:
             results.append(sampler.sample_file(root / name))
-        except UnreadableError as error:
-            results.append(
-                Failure(str(error), not isinstance(error.__cause__, MemoryError | OSError))
-            )
-        except OSError as error:
-            results.append(Failure(f"cannot be read: {error.strerror}.", lasting=False))
+        except (UnreadableError, OSError) as error:
+            results.append(failure_of(error))
     return results
+
+
+def failure_of(error: UnreadableError | OSError) -> Failure:
+    if isinstance(error, OSError):
+        return Failure(f"cannot be read: {error.strerror}.", lasting=False)
+    return Failure(str(error), not isinstance(error.__cause__, MemoryError | OSError))

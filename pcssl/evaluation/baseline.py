@@ -7,6 +7,7 @@ from torch import nn
 
 from pcssl import encoders
 from pcssl.data.rows import Array
+from pcssl.encoders.base import Encoder
 from pcssl.encoders.layers import Norm
 from pcssl.model.description import Component
 from pcssl.model.inference import device_of, in_mode
@@ -18,7 +19,7 @@ _CALIBRATION_BATCH = 32
 
 def untrained_encoder(
     architecture: Component, clouds: Array, seed: int, device: torch.device
-) -> nn.Module:
+) -> Encoder:
     """The encoder that a run with `seed` starts from, with BatchNorm calibrated on `clouds`.
 
     Left at their initial statistics, the layers shrink the features until an SVM scores near

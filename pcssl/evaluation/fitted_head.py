@@ -12,8 +12,10 @@ from sklearn.preprocessing import StandardScaler, normalize
 from pcssl.data.clouds import Indices
 from pcssl.data.splits import assign_folds
 from pcssl.errors import PcsslError
-from pcssl.evaluation.predictors import fit_logistic
+from pcssl.evaluation.logistic import fit_logistic
+from pcssl.evaluation.options import ProbeSettings
 from pcssl.evaluation.probe import Features
+from pcssl.evaluation.svm import fit_svm
 from pcssl.model.description import SavedProbe
 from pcssl.model.probe_heads import ProbeHead, create_head
 
@@ -21,6 +23,11 @@ _FOLDS = 5
 # One number is calibrated, so further folds would only cost time.
 _ENOUGH_HELD_OUT = 1000
 _LOG_SHARPNESS = -5.0, 8.0
+
+
+def describe_probe(name: str, settings: ProbeSettings, clouds: int) -> SavedProbe:
+    own = settings.model_dump(include={"C", "neighbors", "temperature"})
+    return SavedProbe.model_validate({"name": name, "settings": own, "clouds": clouds})
 
 
 def fit_head(
@@ -33,7 +40,7 @@ def fit_head(
     """
     classes, scores, truths = int(labels.max()) + 1, [], list[int]()
     for held in _held_out(labels, families, seed):
-        head = _uncalibrated(probe, features[~held], labels[~held])
+        head = uncalibrated_head(probe, features[~held], labels[~held])
         scores.append(head.scores(torch.from_numpy(features[held]) - head.centre))
         truths += labels[held].tolist()
         if len(truths) >= _ENOUGH_HELD_OUT:
@@ -43,7 +50,7 @@ def fit_head(
             "With one labelled cloud or group of each class, nothing is left to calibrate the "
             "saved model's probabilities on. Label more clouds, or leave out --save."
         )
-    head, unseen = _uncalibrated(probe, features, labels), torch.cat(scores)
+    head, unseen = uncalibrated_head(probe, features, labels), torch.cat(scores)
     doubt = classes / (classes - 1) / (len(truths) + 2)
 
     def loss(log_sharpness: float) -> float:
@@ -64,12 +71,13 @@ def _held_out(labels: Indices, families: Indices, seed: int) -> Iterator[NDArray
             yield held
 
 
-def _uncalibrated(probe: SavedProbe, features: Features, labels: Indices) -> ProbeHead:
+def uncalibrated_head(probe: SavedProbe, features: Features, labels: Indices) -> ProbeHead:
     classes = int(labels.max()) + 1
     head = create_head(probe.model_copy(update={"clouds": len(labels)}), features.shape[1], classes)
     centre = features.mean(axis=0)
     state: dict[str, Any] = {"centre": centre, "sharpness": 1.0}
     if probe.name == "knn":
+        # Pooled features all point much the same way, so cosines are taken about their centre.
         state |= {"examples": normalize(features - centre), "labels": labels}
     else:
         planes, offsets = _planes(probe, features, labels)
@@ -84,26 +92,10 @@ def _planes(
     """The weights and intercepts, with any standardisation folded in."""
     penalty = probe.settings["C"]
     if probe.name == "svm":
-        return _svm_planes(features, labels, penalty)
+        svm = fit_svm(features, labels, penalty)
+        return svm.weights, svm.intercepts
     scaler = StandardScaler().fit(features)
-    fit = _logistic_planes if probe.name == "linear" else _svm_planes
-    planes, offsets = fit(scaler.transform(features), labels, penalty)
-    planes = planes / scaler.scale_
-    return planes, offsets - planes @ scaler.mean_
-
-
-def _svm_planes(features: Features, labels: Indices, penalty: float) -> tuple[Any, Any]:
-    from sklearn.svm import SVC
-
-    svm = SVC(kernel="linear", C=penalty).fit(features.astype(np.float64), labels)
-    sign = -1 if len(svm.classes_) == 2 else 1
-    return sign * svm.coef_, sign * svm.intercept_
-
-
-def _logistic_planes(features: Features, labels: Indices, penalty: float) -> tuple[Any, Any]:
-    regression = fit_logistic(features, labels, penalty)
-    planes, offsets = regression.coef_, regression.intercept_
-    # Of two classes, scikit-learn keeps only the second's score.
-    if len(planes) == 1:
-        return np.vstack([0 * planes, planes]), np.append(0, offsets)
-    return planes, offsets
+    fit = fit_logistic if probe.name == "linear" else fit_svm
+    fitted = fit(scaler.transform(features), labels, penalty)
+    planes = fitted.weights / scaler.scale_
+    return planes, fitted.intercepts - planes @ scaler.mean_

@@ -3,16 +3,17 @@
 from functools import partial
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
+import torch
 from sklearn.preprocessing import StandardScaler
 
 from pcssl.data.clouds import Indices
+from pcssl.evaluation.fitted_head import describe_probe, uncalibrated_head
+from pcssl.evaluation.logistic import fit_logistic
 from pcssl.evaluation.options import FewShotOptions, KnnOptions, LinearOptions, ProbeSettings
 from pcssl.evaluation.probe import Features, Predictor
 from pcssl.evaluation.svm import svm_predict
 
-_MOST_ITERATIONS = 2000
+_HELD_COSINES = 1 << 23
 
 
 def predictor_for(settings: ProbeSettings) -> Predictor:
@@ -32,23 +33,12 @@ def _standardized(predictor: Predictor) -> Predictor:
     return predict
 
 
-def fit_logistic(train: Features, labels: Indices, penalty: float) -> LogisticRegression:
-    return LogisticRegression(C=penalty, max_iter=_MOST_ITERATIONS).fit(train, labels)
-
-
 def _logistic(train: Features, labels: Indices, queries: Features, penalty: float) -> Indices:
-    return np.asarray(fit_logistic(train, labels, penalty).predict(queries))
+    return fit_logistic(train, labels, penalty).predict(queries)
 
 
 def _nearest(train: Features, labels: Indices, queries: Features, options: KnnOptions) -> Indices:
-    """Each neighbour votes with exp(cosine / temperature).
-
-    Pooled features all point much the same way, so they are centred first.
-    """
-    voters = KNeighborsClassifier(
-        min(options.neighbors, len(train)),
-        metric="cosine",
-        weights=lambda distances: np.exp(-distances.astype(np.float64) / options.temperature),
-    )
-    centre = train.mean(axis=0)
-    return np.asarray(voters.fit(train - centre, labels).predict(queries - centre))
+    classes, numbers = np.unique(labels, return_inverse=True)
+    head = uncalibrated_head(describe_probe("knn", options, len(train)), train, numbers)
+    pieces = torch.from_numpy(queries).float().split(max(1, _HELD_COSINES // len(train)))
+    return np.asarray(classes[torch.cat([head(piece).argmax(dim=1) for piece in pieces]).numpy()])

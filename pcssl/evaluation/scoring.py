@@ -11,7 +11,6 @@ from pcssl.encoders.tasks import Classifier, Segmenter
 from pcssl.evaluation.metrics import Scores, confusion_matrix, score_classes
 from pcssl.evaluation.segmentation import score_parts, score_scenes
 from pcssl.model.description import Description
-from pcssl.model.inference import encode_clouds, extract_features
 from pcssl.model.network import Network
 from pcssl.model.prediction import class_logits, filled_up, point_logits
 
@@ -21,19 +20,12 @@ HEADLINE = {"classify": "accuracy", "partseg": "miou", "semseg": "miou"}
 
 def score_network(network: Network, description: Description, clouds: Clouds) -> Scores:
     names, points = description.class_names, description.preprocessing.points
-    if not description.probe:
-        clouds = filled_up(clouds, points)
     if isinstance(network, Classifier):
-        taken = clouds.first_points(points)
-        features = (
-            encode_clouds(network.encoder, taken)
-            if description.probe
-            else extract_features(network.encoder, taken.inputs)
-        )
-        predicted = class_logits(network, features).argmax(axis=1)
+        predicted = class_logits(network, clouds.first_points(points), points).argmax(axis=1)
         return score_classes(np.asarray(clouds.labels), predicted, names, find_families(clouds))
     if description.task == "semseg":
         return score_scenes(room_confusions(network, description, clouds), names)
+    clouds = filled_up(clouds, points)
     categories = clouds.labels if description.categories else None
     return score_parts(
         point_logits(network, clouds.inputs, categories, points),

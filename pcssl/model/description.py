@@ -1,21 +1,23 @@
 """What a model file says about itself. Reading it does not import torch."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from pcssl.data.clouds import ROOM_POSITION
+from pcssl.data.clouds import ROOM_POSITION, Clouds
 from pcssl.data.options import FEATURE_CHANNELS
 from pcssl.data.preprocessing import Preprocessing
-from pcssl.errors import PcsslError
+from pcssl.errors import PcsslError, nearest_hint
 from pcssl.schema import Table
 
 FORMAT_VERSION = 1
 METADATA_KEY = "pcssl"
 MODEL_FILE = "model.safetensors"
+BUNDLED = Path(__file__).with_name("bundled")
 # The linear probes of both papers read this many points of each cloud.
 PROTOCOL_POINTS = 1024
 
@@ -64,6 +66,12 @@ class Blocks(Table):
     side: PositiveFloat = 1.0
     room_position: bool = False
     network_up: Literal["y", "z"] = "y"
+
+    def prepare(self, blocks: Clouds, preprocessing: Preprocessing) -> Clouds:
+        """Blocks as they are cut, with z up, as the network takes them."""
+        turned_to_y = "z" if self.network_up == "y" else "y"
+        blocks = preprocessing.model_copy(update={"up": turned_to_y}).apply(blocks)
+        return replace(blocks, features=blocks.features + (ROOM_POSITION,) * self.room_position)
 
 
 class Labelling(Table):
@@ -121,12 +129,24 @@ class Description(Table):
         if self.blocks:
             raise PcsslError(
                 f"This model takes blocks of scans ({', '.join(self.inputs)}), not whole shapes. "
-                "Use it with `pcssl evaluate semseg` or `pcssl finetune semseg`."
+                "Use it with `pcssl predict`, `pcssl evaluate semseg` or `pcssl finetune semseg`."
             )
 
 
+def bundled_models() -> dict[str, Path]:
+    """The models that come with the package, by name."""
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.safetensors"))}
+
+
+def is_bundled(model: str | Path) -> bool:
+    """Whether `model` names a bundled model. A path of that name wins."""
+    return str(model) in bundled_models() and not Path(model).exists()
+
+
 def find_model_file(model: str | Path) -> Path:
-    """The model file that a run folder or a file's path stands for."""
+    """The model file that a run folder, a file's path or a bundled model's name stands for."""
+    if is_bundled(model):
+        return bundled_models()[str(model)]
     path = Path(model).expanduser()
     if path.is_dir():
         if not (path / MODEL_FILE).is_file():
@@ -135,11 +155,16 @@ def find_model_file(model: str | Path) -> Path:
             )
         return path / MODEL_FILE
     if not path.exists():
-        raise PcsslError(f"The model {path} does not exist. Pass a run folder or its {MODEL_FILE}.")
+        names = list(bundled_models())
+        bundled = f", or one of the bundled models: {', '.join(names)}" * bool(names)
+        raise PcsslError(
+            f"The model {path} does not exist.{nearest_hint(str(model), names)} Pass a run folder "
+            f"or its {MODEL_FILE}{bundled}."
+        )
     return path
 
 
-def damaged(path: Path, cause: object) -> PcsslError:
+def damaged(path: Path | str, cause: object) -> PcsslError:
     """The error for a model file that cannot be used."""
     return PcsslError(
         f"{path} is damaged or is not a pcssl model ({cause}). "
@@ -153,9 +178,16 @@ def read_description(path: Path) -> Description:
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
-        if METADATA_KEY not in metadata:
-            raise damaged(path, "it has no pcssl description")
-        fields = json.loads(metadata[METADATA_KEY])
+    except (SafetensorError, OSError) as error:
+        raise damaged(path, error) from error
+    if METADATA_KEY not in metadata:
+        raise damaged(path, "it has no pcssl description")
+    return parse_description(metadata[METADATA_KEY], path)
+
+
+def parse_description(text: str, path: Path | str) -> Description:
+    try:
+        fields = json.loads(text)
         version = fields["format_version"]
         if version != FORMAT_VERSION:
             raise PcsslError(
@@ -165,5 +197,3 @@ def read_description(path: Path) -> Description:
         return Description.model_validate(fields)
     except (ValidationError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise damaged(path, "its description is not valid") from error
-    except (SafetensorError, OSError) as error:
-        raise damaged(path, error) from error

@@ -11,7 +11,7 @@ from pcssl.encoders.options import resolve_options
 from pcssl.errors import PcsslError
 from pcssl.model.checkpoint import Checkpoint
 from pcssl.model.description import Component, TaskName
-from pcssl.model.field_names import HEAD_NAMES, FieldLayer, Names, encoder_names
+from pcssl.model.field_names import HEAD_NAMES, FieldLayer, Names, encoder_names, within_network
 from pcssl.model.network import Network
 from pcssl.model.transfer import load_layer, named_layers
 
@@ -32,12 +32,7 @@ class Layout(NamedTuple):
 def recognize(checkpoint: Checkpoint, k: int | None, pooling: str | None) -> Layout:
     """k and the pooling are in no file, though a head's width shows the pooling."""
     name, tensors, prefix = _encoder_name(checkpoint), checkpoint.tensors, checkpoint.encoder_prefix
-    names = {
-        f"encoder.{ours}": FieldLayer(prefix + linear, tuple(prefix + norm for norm in norms))
-        for ours, (linear, norms) in encoder_names(
-            name, "transform_net.bn5.bias" in tensors
-        ).items()
-    }
+    names = within_network(encoder_names(name, "transform_net.bn5.bias" in tensors), prefix)
     main = [layer for layer in names.values() if layer.linear.startswith(f"{prefix}conv")]
     shapes = [_weight(checkpoint, layer).shape for layer in main]
     channels = shapes[0][1] // (2 if name.startswith("dgcnn") else 1)

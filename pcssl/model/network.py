@@ -24,7 +24,7 @@ def create_network(
             return encoder, None
         if description.probe:
             head = create_head(description.probe, encoder.out_features, classes)
-            return encoder, ProbeClassifier(encoder, head)
+            return encoder, ProbeClassifier(encoder, head, description.preprocessing)
         if description.task == "classify":
             return encoder, Classifier(encoder, classes, _dropping(CLASSIFIER_HEADS[name], dropout))
         shape = _dropping(SEGMENTER_HEADS[name], dropout)

@@ -1,6 +1,7 @@
-"""A fine-tuned network's logits for clouds that are already preprocessed."""
+"""A network's logits for clouds that are already preprocessed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from pcssl.data.clouds import Clouds, Indices
 from pcssl.data.rows import Array, transform
 from pcssl.encoders.tasks import Classifier, Segmenter
-from pcssl.model.inference import clouds_per_batch, device_of, in_mode
+from pcssl.model.inference import clouds_per_batch, device_of, encode_clouds, in_mode
+from pcssl.model.pose import Embedder
+from pcssl.model.probe_heads import ProbeClassifier
 
 _HEAD_ROWS = 32
 
@@ -32,11 +35,14 @@ def filled_up(clouds: Clouds, points: int) -> Clouds:
     return clouds.with_arrays(lambda _, array: transform(array, repeat))
 
 
-def class_logits(network: Classifier, features: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The encoder's (S, F) features to (S, classes).
-
-    How a matrix product rounds depends on its shape, so every block is filled up to one size.
-    """
+def class_logits(network: Classifier, clouds: Clouds, points: int) -> NDArray[np.float32]:
+    """(S, classes). A fine-tuned network gets `points` or more; a probe, clouds as they are."""
+    if isinstance(network, ProbeClassifier):
+        embedder = Embedder(network.encoder, network.preprocessing)
+        features = encode_clouds(embedder, filled_up(clouds, embedder.min_points))
+    else:
+        features = encode_clouds(network.encoder, _counted_as(filled_up(clouds, points), points))
+    # How a matrix product rounds depends on its shape, so every block is filled up to one size.
     blocks = np.pad(features, ((0, -len(features) % _HEAD_ROWS), (0, 0)))
     with torch.no_grad(), in_mode(network, training=False):
         logits = [
@@ -44,6 +50,15 @@ def class_logits(network: Classifier, features: NDArray[np.float32]) -> NDArray[
             for block in torch.from_numpy(blocks).split(_HEAD_ROWS)
         ]
     return torch.cat(logits)[: len(features)].numpy()
+
+
+def _counted_as(clouds: Clouds, least: int) -> Clouds:
+    """Let the repeats among the first `least` points count as points."""
+    if clouds.facts is None:
+        return clouds
+    facts = clouds.facts.copy()
+    facts["distinct"] = np.maximum(facts["distinct"], least)
+    return replace(clouds, facts=facts)
 
 
 def point_logits(
@@ -59,12 +74,15 @@ def point_logits(
     passes = -(-stored // points)
     order = np.random.default_rng(0).permutation(stored) if passes > 1 else np.arange(stored)
     dealt, undo = np.resize(order, passes * points), np.argsort(order)
-    size = clouds_per_batch(device, len(dealt))
+    size, together = clouds_per_batch(device, len(dealt)), clouds_per_batch(device, points)
     for start in range(0, len(clouds), size):
-        batch = torch.tensor(clouds[start : start + size][:, dealt], device=device)
-        category = None
+        batch = torch.tensor(clouds[start : start + size][:, dealt])
+        arguments = [batch.reshape(-1, points, batch.shape[2])]
         if categories is not None:
-            category = torch.tensor(categories[start : start + size].repeat(passes), device=device)
+            arguments.append(torch.tensor(categories[start : start + size].repeat(passes)))
         with torch.no_grad(), in_mode(network, training=False):
-            logits = network(batch.reshape(-1, points, batch.shape[2]), category).logits
-        yield from logits.reshape(len(batch), len(dealt), -1).cpu().numpy()[:, undo]
+            logits = [
+                network(*(each.to(device) for each in part)).logits.cpu()
+                for part in zip(*(each.split(together) for each in arguments), strict=True)
+            ]
+        yield from torch.cat(logits).reshape(len(batch), len(dealt), -1).numpy()[:, undo]

@@ -1,27 +1,29 @@
-"""A trained encoder, with the preprocessing that goes with it."""
+"""A trained encoder, with the preprocessing that goes with it, and what it can be asked."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from os import PathLike
+from typing import Literal
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from pcssl.data.options import DataOptions, channel_count
-from pcssl.data.preprocessing import Preprocessing
-from pcssl.data.single import encoder_input, naming, read_shape, shape_of_array
+from pcssl.data.clouds import Skipped
+from pcssl.data.given import Given
+from pcssl.data.options import DataOptions
+from pcssl.data.reader import Reader, refuse
+from pcssl.data.sources import MOST_POINTS
 from pcssl.encoders.base import Encoder
+from pcssl.encoders.tasks import Classifier, Segmenter
 from pcssl.errors import PcsslError
+from pcssl.model.classification import Predictions, classified
 from pcssl.model.description import Description
-from pcssl.model.inference import extract_features
+from pcssl.model.embedding import Embedded, embedded
 from pcssl.model.network import Network
+from pcssl.model.search import Neighbors, searched
+from pcssl.model.segmentation import PointLabeller, Segmentation
 
-Cloud = str | PathLike[str] | ArrayLike | torch.Tensor
-
-_HELD_CLOUDS = 1024
+Points = int | Literal["all"] | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +34,7 @@ class Model:
         encoder: the trainable torch module, (B, N, C) -> (B, F). It does no preprocessing.
         description: the architecture, preprocessing, class names and origin.
         method_state: the weights of the pre-training heads.
-        network: of a fine-tuned model, the encoder with its head. It gives `.logits`.
+        network: of a fine-tuned model or a saved probe, the module that gives `.logits`.
         seen: a key for each cloud and group whose labels it was trained on.
     """
 
@@ -48,7 +50,7 @@ class Model:
         return f"Model({about.encoder.name}, {training} on {about.origin.data})"
 
     def embed(
-        self, clouds: Cloud | Iterable[Cloud], points: int | None = None, *, up: str | None = None
+        self, clouds: Given, points: Points = None, *, up: str | None = None
     ) -> NDArray[np.float32]:
         """Return (B, F) embeddings of files, of a (B, N, C) array or of (N, C) clouds.
 
@@ -57,61 +59,121 @@ class Model:
 
         Args:
             clouds: paths or arrays. An array has xyz, then the channels of the model's features.
-            points: the most to take of each; by default the model's own count.
+                A folder or a stack gives a row for each of its clouds; `stream` names them.
+            points: the most to take of each, or "all"; by default the model's own count.
             up: the clouds' up axis, if it is not that of the training data's files.
+
+        Raises:
+            PcsslError: for the first file or array that cannot be used.
+        """
+        parts = [part.embeddings for part in self.stream(clouds, points, up=up)]
+        return np.concatenate([np.empty((0, self.encoder.out_features), np.float32), *parts])
+
+    def stream(
+        self,
+        clouds: Given,
+        points: Points = None,
+        *,
+        up: str | None = None,
+        on_skip: Callable[[Skipped], object] = refuse,
+    ) -> Iterator[Embedded]:
+        """As `embed`, but a few clouds at a time, with their names.
+
+        `on_skip` gets the name and reason of each file that cannot be used, in place of an error.
         """
         self.description.require_whole_shapes()
-        limit = self.description.preprocessing.points if points is None else points
-        if limit < self.encoder.min_points:
-            raise PcsslError(f"points is {limit}; pass {self.encoder.min_points} or more.")
-        changes = {"points": limit} | DataOptions.checked(up=up).model_dump(exclude_none=True)
-        preprocessing = self.description.preprocessing.model_copy(update=changes)
-        given = enumerate([clouds] if isinstance(clouds, str | PathLike) else clouds)  # type: ignore[arg-type]
-        parts = [np.empty((0, self.encoder.out_features), dtype=np.float32)]
-        while batch := [self._prepare(c, n, preprocessing) for n, c in islice(given, _HELD_CLOUDS)]:
-            parts.append(self._encode(batch))
-        return np.concatenate(parts)
+        reader = self.reader(points, DataOptions.checked(up=up), on_skip=on_skip)
+        return embedded(self.encoder, reader, clouds)
 
-    def _encode(self, prepared: list[NDArray[np.float32]]) -> NDArray[np.float32]:
-        rows_by_size = defaultdict(list)
-        for row, cloud in enumerate(prepared):
-            rows_by_size[len(cloud)].append(row)
-        embeddings = np.empty((len(prepared), self.encoder.out_features), dtype=np.float32)
-        for rows in rows_by_size.values():
-            batch = np.stack([prepared[row] for row in rows])
-            embeddings[rows] = extract_features(self.encoder, batch)
-        return embeddings
+    def search(
+        self,
+        queries: Given,
+        collection: Given,
+        top: int = 5,
+        *,
+        points: Points = None,
+        up: str | None = None,
+    ) -> list[Neighbors]:
+        """Return the `top` shapes of `collection` that are nearest to each query.
 
-    def _prepare(
-        self, cloud: Cloud, index: int, preprocessing: Preprocessing
-    ) -> NDArray[np.float32]:
-        if isinstance(cloud, str | PathLike):
-            name, shape = str(cloud), read_shape(cloud)
-        else:
-            name = f"Cloud {index}"
-            shape = shape_of_array(self._checked(cloud, name), preprocessing.features)
-        with naming(name):
-            return encoder_input(shape, preprocessing, self.encoder.min_points)
+        The embeddings of a folder or another data set are cached; those of a list are not.
+        """
+        self.description.require_whole_shapes()
+        reader = self.reader(points, DataOptions.checked(up=up))
+        return list(searched(self.encoder, reader, queries, collection, top))
 
-    def _checked(self, cloud: ArrayLike | torch.Tensor, name: str) -> NDArray[np.float64]:
-        if isinstance(cloud, torch.Tensor):
-            cloud = cloud.detach().cpu().double().numpy()
-        table, features = np.asarray(cloud), self.description.preprocessing.features
-        channels = channel_count(features)
-        # A model of xyz alone passes over further columns, such as `read_points` gives.
-        if not features and table.ndim == 2 and table.shape[1] <= len(table):
-            table = table[:, :3]
-        if table.dtype.kind not in "fiu" or table.shape[1:] != (channels,):
+    def predict(
+        self, clouds: Given, points: Points = None, *, up: str | None = None
+    ) -> Predictions:
+        """Return each cloud's class and probabilities. The arguments are those of `embed`."""
+        about, network = self.description, self.require_head()
+        if not isinstance(network, Classifier):
+            raise PcsslError("This model labels points, not clouds. Call its `segment`.")
+        reader = self.reader(points, DataOptions.checked(up=up))
+        return Predictions.joined(classified(network, about, reader, clouds), about.class_names)
+
+    def segment(
+        self,
+        clouds: Given,
+        category: str | None = None,
+        *,
+        points: int | None = None,
+        up: str | None = None,
+        block_size: float | None = None,
+    ) -> list[Segmentation]:
+        """Return a class for every point of each shape or scan.
+
+        Args:
+            clouds: paths or arrays, as for `embed`.
+            category: of the shapes, if the model is told it; by default their class folder's.
+            points: in one pass through the network; by default as in training.
+            up: the clouds' up axis, if it is not that of the training data's files.
+            block_size: the side of a block in the units of the scans; by default as in training.
+        """
+        network = self.require_head()
+        if not isinstance(network, Segmenter):
+            raise PcsslError("This model classifies whole clouds. Call its `predict`.")
+        reader = self.reader(points, DataOptions.checked(up=up))
+        labeller = PointLabeller(network, self.description, reader, category, block_size)
+        return list(labeller.segmented(clouds))
+
+    def require_head(self) -> Network:
+        if self.network is None:
             raise PcsslError(
-                f"{name} is {table.dtype} of shape {table.shape}, not numbers of shape "
-                f"(N, {channels}): {', '.join(('xyz', *features))}. Pass a (B, N, {channels}) "
-                "array, or a list of clouds or paths; for one cloud, pass [cloud]."
+                "This model is an encoder without a head, so it has no classes. Fit one on your "
+                "labels with `pcssl evaluate svm MODEL --data DATA --save FILE`, or `pcssl "
+                "finetune`."
             )
-        if len(table) < self.encoder.min_points:
+        return self.network
+
+    def reader(
+        self,
+        points: Points = None,
+        options: DataOptions | None = None,
+        split: str | None = None,
+        progress: bool = False,
+        on_skip: Callable[[Skipped], object] = refuse,
+    ) -> Reader:
+        """What turns files, data sets and arrays into this model's input."""
+        about, least = self.description, self.encoder.min_points
+        options, own = options or DataOptions(), about.preprocessing
+        count = own.points if points is None or points == "all" else points
+        if not isinstance(count, int | np.integer) or not least <= count <= MOST_POINTS:
             raise PcsslError(
-                f"{name} has {len(table)} points, and this encoder needs "
-                f"{self.encoder.min_points} or more. Sample it more densely."
+                f"--points is {points!r}. Pass a number from {least} to {MOST_POINTS:,}, or all."
             )
-        if not np.isfinite(table).all():
-            raise PcsslError(f"{name} has NaN or infinite coordinates. Remove those points.")
-        return table.astype(np.float64)
+        for name in ("scale", "features", "sampling"):
+            if getattr(options, name) not in (None, getattr(own, name)):
+                raise PcsslError(
+                    f"The model's {name} is {getattr(own, name) or 'none'}, which its file sets. "
+                    f"Leave out --{name}."
+                )
+        if options.up == "none" != own.up and self.network is not None:
+            raise PcsslError("The model's head was trained on upright data. Pass --up x, y or z.")
+        # A cloud's principal axes are the same whichever way up it is stored.
+        if own.frame == "principal":
+            options = options.model_copy(update={"up": None})
+        chosen = own.model_copy(update={"points": int(count), "up": options.up or own.up})
+        return Reader(
+            chosen, about.origin.data, least, points == "all", options, split, progress, on_skip
+        )

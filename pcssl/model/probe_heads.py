@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from pcssl.data.preprocessing import Preprocessing
 from pcssl.encoders.base import Encoder
-from pcssl.encoders.tasks import Classifier
+from pcssl.encoders.tasks import Classifier, Prediction
 from pcssl.model.description import SavedProbe
+from pcssl.model.pose import embed_batch
 
 # Added to each class's share of the neighbours' votes: one that got none is unlikely, not excluded.
 _LEAST_SHARE = 1e-3
@@ -24,7 +26,7 @@ class ProbeHead(nn.Module):
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("sharpness", torch.tensor(1.0))
 
-    def forward(self, features: Tensor, draw: object = None) -> Tensor:
+    def forward(self, features: Tensor) -> Tensor:
         return self.logits(self.scores(features - self.centre))
 
     def scores(self, centred: Tensor) -> Tensor:
@@ -104,10 +106,13 @@ class NeighborsHead(ProbeHead):
 class ProbeClassifier(Classifier):
     """A frozen encoder with a probe's classifier in the place of the published head."""
 
-    def __init__(self, encoder: Encoder, head: ProbeHead) -> None:
+    def __init__(self, encoder: Encoder, head: ProbeHead, preprocessing: Preprocessing) -> None:
         nn.Module.__init__(self)
-        self.encoder = encoder
+        self.encoder, self.preprocessing = encoder, preprocessing
         self.add_module("head", head)
+
+    def forward(self, clouds: Tensor, draw: object = None) -> Prediction:
+        return Prediction(self.head(embed_batch(self.encoder, clouds, self.preprocessing)))
 
 
 def create_head(probe: SavedProbe, features: int, classes: int) -> ProbeHead:

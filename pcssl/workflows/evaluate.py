@@ -16,14 +16,15 @@ from pcssl.data.options import STORED_POINTS
 from pcssl.errors import PcsslError, nearest_hint
 from pcssl.evaluation.baseline import untrained_encoder
 from pcssl.evaluation.episodes import draw_episodes
+from pcssl.evaluation.fitted_head import describe_probe
 from pcssl.evaluation.metrics import Estimate, Scores, accuracy_gain, score, score_classes
 from pcssl.evaluation.options import OPTIONS, FewShotOptions, ProbeSettings
 from pcssl.evaluation.predictors import predictor_for
 from pcssl.files import prepare_output
-from pcssl.model.description import PROTOCOL_POINTS, SavedProbe, find_model_file
-from pcssl.model.file import load
-from pcssl.model.file import save as save_model
+from pcssl.model.description import PROTOCOL_POINTS, find_model_file
+from pcssl.model.file import load, save_model
 from pcssl.model.inference import device_of, encode_clouds
+from pcssl.model.pose import Embedder
 from pcssl.recipes.validation import explained
 from pcssl.workflows.checks import check_encoder_input, check_features
 from pcssl.workflows.probe_data import CROSS_VALIDATION, choose_probe
@@ -154,25 +155,25 @@ def evaluate_probe(
         logger.info("Scoring on generated demo data. To score on your own, pass --data FOLDER.")
     parts = [probe.fit] if probe.scored is probe.fit else [probe.fit, probe.scored]
     logger.info(f"Encoding {sum(map(len, parts)):,} clouds with the model, and fitting the probe.")
-    known, unknown = probe.encode(trained.encoder)
+    embedder = Embedder(trained.encoder, data_set.preprocessing)
+    known, unknown = probe.encode(embedder)
     predicted = probe.classify(known, unknown, predictor_for(chosen))
     saved = None
     if save is not None:
-        own = chosen.model_dump(include={"C", "neighbors", "temperature"})
-        about = SavedProbe.model_validate({"name": name, "settings": own, "clouds": len(pool.fit)})
-        known = known if probe is pool else encode_clouds(trained.encoder, pool.fit)
+        about = describe_probe(name, chosen, len(pool.fit))
+        known = known if probe is pool else encode_clouds(embedder, pool.fit)
         # Files of fewer points are encoded as they are, so they set no limit for later ones.
         limit = pool.fit.points if pool.fit.facts is None else points
         fitted = probe_model(
             trained, about, data_set, pool.fit, known, limit, seed, options.variant
         )
-        save_model(fitted, save)
+        save_model(fitted, save, force=force)
         saved = Saved(str(save), len(pool.fit), len(fitted.description.class_names))
     logger.info("Doing the same with the untrained encoder.")
     untrained = untrained_encoder(
         description.encoder, probe.fit.inputs, description.origin.seed, device_of(trained.encoder)
     )
-    baseline = probe.predict(untrained, predictor_for(chosen))
+    baseline = probe.predict(Embedder(untrained, data_set.preprocessing), predictor_for(chosen))
 
     truth, units, names = probe.scored_labels, probe.units, data_set.class_names
     deviation = None

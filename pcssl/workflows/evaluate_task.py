@@ -59,14 +59,14 @@ def evaluate_task(
     if split not in (TEST, VALIDATION):
         raise PcsslError(f"Unknown split '{split}'. Use test or validation.")
     given = [model] if isinstance(model, str | Path) else model
-    paths = [fold for each in given for fold in _folds_of(Path(each).expanduser())]
+    paths = [fold for each in given for fold in folds_of(Path(each).expanduser())]
     if len(paths) != 1 and (task != "semseg" or not paths):
         raise PcsslError(f"evaluate {task} takes one model, not {len(paths)}.")
     jobs = []
     for path in paths:
         loaded = _adapted(load(path, device), task, path, points, ignore)
-        source = _open_for(loaded, data, options or DataOptions(), block_size)
-        clouds, name = _choose_clouds(loaded, source, split)
+        source = open_for(loaded, data, options or DataOptions(), block_size)
+        clouds, name = choose_clouds(loaded, source, split)
         check_encoder_input(loaded.encoder, clouds, loaded.description.preprocessing.points)
         jobs.append(_Job(loaded, clouds, source, name))
     if len(jobs) == 1:
@@ -80,7 +80,7 @@ def evaluate_task(
     return pool([score_model(*job) for job in jobs])
 
 
-def _folds_of(path: Path) -> list[Path]:
+def folds_of(path: Path) -> list[Path]:
     """The runs within a six-fold run, or else the path itself."""
     folds = sorted(path.glob("area[1-6]")) if not (path / MODEL_FILE).exists() else []
     return folds or [path]
@@ -109,7 +109,7 @@ def _adapted(
     return replace(model, description=about.model_copy(update=changes))
 
 
-def _open_for(
+def open_for(
     model: Model, data: str | Path, options: DataOptions, block_size: float | None
 ) -> TaskData:
     """The data in the form that the model was trained on: above all, with its area held out."""
@@ -135,7 +135,7 @@ def _open_for(
     return source
 
 
-def _choose_clouds(model: Model, source: TaskData, split: str) -> tuple[Clouds, str]:
+def choose_clouds(model: Model, source: TaskData, split: str) -> tuple[Clouds, str]:
     about, data = model.description, source.data
     ignored = about.labelling.ignored
     for name in dict.fromkeys((split, VALIDATION, TRAIN)):

@@ -40,6 +40,7 @@ def probe_model(
         labelling=Labelling(variant=variant),
         origin=origin.model_copy(update=fitted),
     )
-    network = ProbeClassifier(frozen.encoder, head.to(device_of(frozen.encoder))).eval()
+    head.to(device_of(frozen.encoder))
+    network = ProbeClassifier(frozen.encoder, head, description.preprocessing).eval()
     seen = np.union1d(frozen.seen, cloud_keys(clouds, data))
     return Model(frozen.encoder, description, network=network, seen=seen)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pcssl.data import Clouds, DataSet
 from pcssl.data.catalog import TEST
+from pcssl.data.clouds import STORED_XYZ
 from pcssl.data.rows import pieces
 from pcssl.errors import PcsslError
 
@@ -22,7 +23,8 @@ def cloud_keys(clouds: Clouds, data: DataSet) -> Keys:
     if clouds.facts is not None:
         geometry = clouds.facts["digest"].astype(np.int64)
     else:
-        starts = (clouds.xyz[piece][:, :_HASHED_POINTS] for piece in pieces(clouds.xyz))
+        xyz = clouds.point_fields.get(STORED_XYZ, clouds.xyz)
+        starts = (xyz[piece][:, :_HASHED_POINTS] for piece in pieces(xyz))
         # Sorted magnitudes are the same whichever axis was turned up.
         geometry = np.array([_key(c.tobytes()) for s in starts for c in np.sort(np.abs(s))])
     keys = np.stack([geometry, geometry], axis=1)

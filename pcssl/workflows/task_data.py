@@ -1,7 +1,7 @@
 """Opening data for classification or segmentation, and reading it as the network takes it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pcssl.data import Clouds, DataOptions, DataSet, open_data
@@ -33,11 +33,7 @@ class TaskData:
                 f"{self.data.name} ({self.data.source.layout}) holds whole shapes, and semseg "
                 "takes S3DIS or a folder of scans. For shapes, use classify or partseg."
             )
-        # Blocks are stored with z up.
-        up = "z" if self.blocks.network_up == "y" else "none"
-        clouds = self.data.preprocessing.model_copy(update={"up": up}).apply(clouds)
-        position = (ROOM_POSITION,) * self.blocks.room_position
-        return replace(clouds, features=clouds.features + position)
+        return self.blocks.prepare(clouds, self.data.preprocessing)
 
     @property
     def variant(self) -> str | None:

@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pcssl.errors import PcsslError
-from pcssl.evaluation.fitted_head import fit_head
+from pcssl.evaluation.fitted_head import describe_probe, fit_head
 from pcssl.evaluation.options import OPTIONS
 from pcssl.evaluation.predictors import predictor_for
-from pcssl.model.description import SavedProbe
 
 
 def mixture(count, classes, spread, seed):
@@ -20,8 +19,7 @@ def mixture(count, classes, spread, seed):
 
 
 def fitted(name, features, labels, families=None):
-    own = OPTIONS[name]().model_dump(include={"C", "neighbors", "temperature"})
-    probe = SavedProbe(name=name, settings=own, clouds=len(labels))
+    probe = describe_probe(name, OPTIONS[name](), len(labels))
     families = np.arange(len(labels)) if families is None else families
     head = fit_head(probe, features, labels, families, seed=0)
     return lambda queries: head(torch.from_numpy(queries)).softmax(1).numpy()

@@ -30,6 +30,7 @@ def test_file_describes_itself_and_holds_no_path(run):
     assert description["format_version"] == 1
     assert description["encoder"] == {"name": "dgcnn", **run.model.encoder.options}
     assert description["preprocessing"] == {
+        "frame": "upright",
         "points": 32,
         "sampling": "random",
         "up": "y",

@@ -97,9 +97,14 @@ def open_rooms(folder: Folder, request: Request) -> Source | None:
         loaded = files.load(rows)
         return loaded._replace(clouds=replace(loaded.clouds, facts=None))
 
-    return _source(
-        folder, "S3DIS as rooms in text", replace(files, names=texts(rooms), load=load), request
-    )
+    def file_of(name: str) -> Path:
+        """Each room's folder holds the whole room in a file of its name. ROOM#0 is a block."""
+        room, mark, block = name.partition("#")
+        path = folder.path / names[rooms.index(room)]
+        return path / f"{path.name}.txt{mark}{block}"
+
+    catalog = replace(files, names=texts(rooms), load=load, file_of=file_of)
+    return _source(folder, "S3DIS as rooms in text", catalog, request)
 
 
 def _splits(rooms: Sequence[str], request: Request) -> list[str]:

@@ -95,4 +95,4 @@ def _finite(shape: Shape) -> Shape:
     if triangles is not None:
         triangles = (np.cumsum(kept) - 1)[triangles[kept[triangles].all(axis=1)]]
     columns = {name: values[kept] for name, values in shape.columns.items()}
-    return replace(shape, xyz=shape.xyz[kept], columns=columns, triangles=triangles)
+    return replace(shape, xyz=shape.xyz[kept], columns=columns, triangles=triangles, finite=kept)

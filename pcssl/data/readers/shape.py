@@ -28,6 +28,7 @@ class Shape:
         triangles: (T, 3) vertex numbers, or None for a cloud.
         label: the class number that a file of several clouds gives this one, or -1.
         warnings: what was odd about a file that could be read, in words that follow its name.
+        finite: which of the file's points these are, if some were dropped.
     """
 
     xyz: NDArray[np.float64]
@@ -35,6 +36,7 @@ class Shape:
     triangles: Triangles | None = None
     label: int = -1
     warnings: tuple[str, ...] = ()
+    finite: NDArray[np.bool_] | None = None
 
 
 def from_columns(named: Columns, triangles: Triangles | None = None) -> Shape:

@@ -1,0 +1,278 @@
+"""Files, data sets and arrays as a model takes them, a few at a time."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from pcssl.data.catalog import Catalog, texts
+from pcssl.data.clouds import Clouds, Skipped
+from pcssl.data.dataset import DataSet
+from pcssl.data.given import Given, Item, items_of, shape_of_array
+from pcssl.data.options import STORED_POINTS, DataOptions
+from pcssl.data.preprocessing import Preprocessing
+from pcssl.data.progress import showing_progress
+from pcssl.data.readers import read_shapes
+from pcssl.data.readers.shape import Shape, UnreadableError
+from pcssl.data.rows import pieces
+from pcssl.data.sampling import Sampled, Sampler
+from pcssl.data.sources import MOST_POINTS, open_data
+from pcssl.data.workers import Failure, failure_of, sample_files
+from pcssl.errors import PcsslError, printable
+
+logger = logging.getLogger(__name__)
+
+_BATCH_BYTES = 16 << 20
+
+
+class Whole(NamedTuple):
+    """A shape with all its points, how it is to be treated, and its class in its data set."""
+
+    name: str
+    shape: Shape
+    preprocessing: Preprocessing
+    class_name: str | None = None
+
+    def sampled(self, points: int, sampling: str) -> Clouds:
+        """`points` of it, as a data set stores them: not yet turned or scaled."""
+        sampled = Sampler(points, sampling, self.preprocessing.features).sample(self.shape)
+        return _joined([(self.name, sampled)])
+
+
+class Stored(NamedTuple):
+    """A split of a data set that holds no files of shapes, not yet turned or scaled."""
+
+    data: DataSet
+    clouds: Clouds
+
+
+def refuse(skipped: Skipped) -> NoReturn:
+    raise PcsslError(printable(str(skipped)))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Attributes:
+    preprocessing: the model's, with the wanted points and the up axis of the files.
+    trained_on: the name of the model's data.
+    least: the fewest points that the encoder takes.
+    all_points: take every point of a cloud, and as many of a mesh's surface as it has vertices.
+    options: for opening data sets.
+    split: of data sets, the only one to read.
+    on_skip: gets each file that cannot be used.
+    """
+
+    preprocessing: Preprocessing
+    trained_on: str
+    least: int = 1
+    all_points: bool = False
+    options: DataOptions = field(default_factory=DataOptions)
+    split: str | None = None
+    progress: bool = False
+    on_skip: Callable[[Skipped], object] = refuse
+
+    def batches(self, given: Given) -> Iterator[Clouds]:
+        """Named and preprocessed clouds, in the order given, and a data set's split by split."""
+        if self.all_points:
+            for found in self.shapes(given):
+                yield from self._in_pieces(found) if isinstance(found, Stored) else self._all(found)
+            return
+        for kind, items in groupby(items_of(given), key=lambda item: item.kind):
+            if kind == "file":
+                yield from self._files([item.name for item in items])
+            elif kind == "array":
+                yield from self._arrays(items)
+            else:
+                for item in items:
+                    for stored in self._splits(item.name, self.open(item.name)):
+                        yield from self._in_pieces(stored)
+
+    def shapes(self, given: Given) -> Iterator[Whole | Stored]:
+        """Each shape whole, or as it is stored where no file holds it."""
+        for item in items_of(given):
+            if item.kind == "array":
+                yield Whole(item.name, self._shape_of(item), self.preprocessing)
+            elif item.kind == "file":
+                yield from self._read(item.name, Path(item.name), self.preprocessing, None)
+            else:
+                yield from self._shapes_of_data(item.name)
+
+    def open(self, source: str) -> DataSet:
+        points = max(STORED_POINTS, self.preprocessing.points)
+        like, trained_on, progress = self.preprocessing, self.trained_on, self.progress
+        data = open_data(
+            source, self.options, like=like, trained_on=trained_on, points=points, progress=progress
+        )
+        if self.split and self.split not in data.splits:
+            raise PcsslError(
+                f"{data.name} has no {self.split} split, only: {', '.join(data.splits)}. Leave "
+                "out --split."
+            )
+        # A file gives the same result in its folder as on its own.
+        is_files, theirs = not data.source.sampled, data.chosen
+        if theirs.up == like.up or not (is_files or theirs.frame != like.frame):
+            return data
+        logger.warning(
+            f"Warning: reading {data.name} with --up {like.up}, as the model says, though such "
+            f"data usually takes --up {theirs.up}."
+        )
+        return DataSet(data.source, theirs.model_copy(update={"up": like.up}), up_is_known=True)
+
+    @contextmanager
+    def skipping(self, name: str) -> Iterator[None]:
+        """Hand a fault of one shape to `on_skip`."""
+        try:
+            yield
+        except UnreadableError as error:
+            self.on_skip(Skipped(name, str(error)))
+
+    @property
+    def _sampler(self) -> Sampler:
+        """A cloud's axes are found from as many points as a data set would store."""
+        chosen = self.preprocessing
+        points = max(chosen.points, STORED_POINTS * (chosen.frame == "principal"))
+        return Sampler(points, chosen.sampling, chosen.features)
+
+    @property
+    def _batch_size(self) -> int:
+        return max(1, _BATCH_BYTES // self._sampler.record.itemsize)
+
+    def _prepared(self, clouds: Clouds, preprocessing: Preprocessing) -> Clouds:
+        clouds = preprocessing.apply(clouds)
+        return clouds if self.all_points else clouds.first_points(self.preprocessing.points)
+
+    def _shape_of(self, item: Item) -> Shape:
+        return shape_of_array(item, self.preprocessing.features, self.least)
+
+    def _arrays(self, items: Iterator[Item]) -> Iterator[Clouds]:
+        sampler = self._sampler
+        while batch := list(islice(items, self._batch_size)):
+            sampled = []
+            for item in batch:
+                with self.skipping(item.name):
+                    sampled.append((item.name, sampler.sample(self._shape_of(item))))
+            if sampled:
+                yield self._prepared(_joined(sampled), self.preprocessing)
+
+    def _files(self, names: Sequence[str]) -> Iterator[Clouds]:
+        size = self._batch_size
+        with showing_progress("Encoding files", len(names), self.progress) as show:
+            for start in range(0, len(names), size):
+                batch, sampled = names[start : start + size], []
+                later = len(names) - start - len(batch)
+                results = sample_files(self._sampler, Path.cwd(), batch, later)
+                for name, result in zip(batch, results, strict=True):
+                    if isinstance(result, Failure):
+                        self.on_skip(Skipped(name, result.reason))
+                    else:
+                        _warn(f"{name} {warning}" for warning in result.warnings)
+                        sampled.append((name, result))
+                if sampled:
+                    yield self._prepared(_joined(sampled), self.preprocessing)
+                show(start + len(batch))
+
+    def _splits(self, source: str, data: DataSet) -> Iterator[Stored]:
+        for split in [self.split] if self.split else data.splits:
+            clouds, called = data.read_raw(split), _full_names(source, data.source.catalog([split]))
+            data.log_warnings()
+            for name, reason in clouds.skipped:
+                self.on_skip(Skipped(called(name), reason))
+            names = texts([called(name) for name in np.asarray(clouds.names)])
+            yield Stored(data, replace(clouds, names=names, skipped=()))
+
+    def _in_pieces(self, stored: Stored) -> Iterator[Clouds]:
+        data, clouds = stored
+        if len(clouds) and clouds.facts is None and clouds.points < self.least:
+            raise PcsslError(
+                f"The clouds of {data.name} have {clouds.points} points, and this encoder needs "
+                f"{self.least} or more. Use denser clouds."
+            )
+        with showing_progress("Encoding clouds", len(clouds), self.progress) as show:
+            for piece in pieces(clouds.xyz):
+                rows = np.arange(*piece.indices(len(clouds)))
+                held = clouds.select(rows).with_arrays(lambda _, array: np.asarray(array))
+                yield self._prepared(held, data.preprocessing)
+                show(int(rows[-1]) + 1)
+
+    def _all(self, whole: Whole) -> Iterator[Clouds]:
+        points = len(whole.shape.xyz)
+        if whole.shape.triangles is not None:
+            points = max(points, self.preprocessing.points)
+        with self.skipping(whole.name):
+            if points > MOST_POINTS:
+                raise UnreadableError(
+                    f"has {points:,} points, and --points all takes {MOST_POINTS:,}. Pass a number."
+                )
+            yield whole.preprocessing.apply(whole.sampled(points, "random"))
+
+    def _shapes_of_data(self, source: str) -> Iterator[Whole | Stored]:
+        data = self.open(source)
+        splits = [self.split] if self.split else list(data.splits)
+        catalog = data.source.catalog(splits)
+        if catalog.file_of is None:
+            yield from self._splits(source, data)
+            return
+        data.log_warnings()
+        called = _full_names(source, catalog)
+        rows = np.concatenate([np.flatnonzero(catalog.splits == split) for split in splits])
+        with showing_progress("Files", len(rows), self.progress) as show:
+            for done, row in enumerate(rows, start=1):
+                name, label = catalog.names[row], catalog.labels[row]
+                known = data.class_names[label] if 0 <= label < len(data.class_names) else None
+                yield from self._read(called(name), catalog.file_of(name), data.chosen, known)
+                show(done)
+
+    def _read(
+        self, name: str, path: Path, preprocessing: Preprocessing, class_name: str | None
+    ) -> Iterator[Whole]:
+        try:
+            shapes = read_shapes(path)
+            start = list(islice(shapes, 2))
+            if not start:
+                raise UnreadableError("holds no points.")
+            for number, shape in enumerate(chain(start, shapes)):
+                if (shape.xyz == shape.xyz[0]).all():
+                    raise UnreadableError("has a cloud whose points all lie in one place.")
+                _warn(f"{name} {warning}" for warning in shape.warnings)
+                yield Whole(_numbered(name, number, len(start)), shape, preprocessing, class_name)
+        except (UnreadableError, OSError) as error:
+            self.on_skip(Skipped(name, failure_of(error).reason))
+
+
+def _joined(sampled: Sequence[tuple[str, Sampled]]) -> Clouds:
+    records = np.concatenate([each.records for _, each in sampled])
+    fields = {name: records[name] for name in records.dtype.names or ()}
+    counts = ((name, len(each.facts)) for name, each in sampled)
+    return Clouds(
+        fields.pop("xyz"),
+        point_fields=fields,
+        names=texts([_numbered(name, n, count) for name, count in counts for n in range(count)]),
+        facts=np.concatenate([each.facts for _, each in sampled]),
+    )
+
+
+def _full_names(source: str, catalog: Catalog) -> Callable[[str], str]:
+    """From a name within a data set to one that says where it is: for a file, its path."""
+    folder = Path(source)
+
+    def full_name(name: str) -> str:
+        path = catalog.file_of and catalog.file_of(name)
+        return str(
+            path if path and path.is_relative_to(folder) and folder.is_dir() else folder / name
+        )
+
+    return full_name
+
+
+def _numbered(name: str, number: int, count: int) -> str:
+    return f"{name}#{number}" if count > 1 else name
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        logger.warning(f"Warning: {printable(warning)}")
