@@ -60,5 +60,7 @@ def _preprocessing(about: dict[str, Any]) -> str:
         radius = steps["unit_radius"] if steps["scale"] == "keep" else None
         scale = f"divide it by {radius:g}" if radius else "fit it into the unit sphere"
         turn = f", turn {steps['up']} to y" * (steps["up"] in ("x", "z"))
+        turn += ", turn it to its principal axes" * (steps["frame"] == "principal")
         text = f"Centre each cloud, {scale}{turn}"
-    return f"{text} and take {steps['points']:,} points, as docs/export.md shows."
+    mean = " Average the embeddings of its four half turns." * bool(about["mean_over"])
+    return f"{text} and take {steps['points']:,} points.{mean} docs/export.md has the code."

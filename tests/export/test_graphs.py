@@ -86,13 +86,17 @@ def test_a_file_gives_the_models_output_at_other_sizes(tmp_path, encoder, task, 
     ],
 )
 def test_a_saved_probe_classifies_as_in_pcssl(tmp_path, probe, suffix):
-    xyz, labels = write_modelnet(tmp_path / "blobs")["test"]
-    tiny_run(tmp_path / "blobs", tmp_path / "run")
+    write_modelnet(tmp_path / "blobs")
+    # With no upright, the network holds the mean over four half turns.
+    tiny_run(tmp_path / "blobs", tmp_path / "run", up="none" if probe == "svm" else None)
     evaluate_probe(tmp_path / "run", tmp_path / "blobs", name=probe, save=tmp_path / "probe")
     model = pcssl.load(tmp_path / "probe")
     run = runner(export_model(tmp_path / "probe", tmp_path / f"probe.{suffix}").path)
-    assert_same(model, run, awkward_inputs(model) | {"test split": {"clouds": xyz}})
-    assert (run({"clouds": xyz}).argmax(1) == labels).mean() > 0.6
+    assert_same(model, run, awkward_inputs(model))
+    clouds = open_data(tmp_path / "blobs", like=model.description.preprocessing).read("test")
+    found = torch.from_numpy(run({"clouds": np.asarray(clouds.inputs)})).softmax(dim=1)
+    wanted = model.predict(tmp_path / "blobs").probabilities[-len(clouds) :]
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
 @pytest.mark.slow

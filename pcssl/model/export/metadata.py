@@ -7,6 +7,7 @@ import numpy as np
 from pcssl import __version__
 from pcssl.data.geometry import turn_upright
 from pcssl.model.export.base import Exportable
+from pcssl.model.pose import HALF_TURNS
 
 FORMAT_VERSION = 1
 
@@ -26,6 +27,8 @@ def export_metadata(model: Exportable) -> dict[str, Any]:
         rotation = rotation @ from_z_up.T
         last = from_z_up if about.blocks.network_up == "y" else np.eye(3)
         blocks = about.blocks.model_dump(mode="json") | {"rotation": _whole(last)}
+    # A saved probe takes this mean itself, and a fine-tuned network does without.
+    is_averaged = about.preprocessing.frame == "principal" and not model.network
     return {
         "format_version": FORMAT_VERSION,
         "pcssl_version": __version__,
@@ -38,6 +41,7 @@ def export_metadata(model: Exportable) -> dict[str, Any]:
         "preprocessing": about.preprocessing.model_dump(mode="json")
         | {"rotation": _whole(rotation)},
         "blocks": blocks,
+        "mean_over": [list(signs) for signs in HALF_TURNS] if is_averaged else None,
         "class_names": list(about.class_names) if model.network else [],
         "categories": {k: list(v) for k, v in about.categories.items() if model.takes_category},
     }
