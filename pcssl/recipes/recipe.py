@@ -49,7 +49,8 @@ def find_recipe(recipe: str | Path, task: str = "") -> Recipe:
     return read_recipe(path)
 
 
-def read_recipe(path: Path) -> Recipe:
+def read_versioned(path: Path) -> Tables:
+    """The tables of a TOML file, without the version of its format."""
     try:
         tables = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -60,6 +61,11 @@ def read_recipe(path: Path) -> Recipe:
             f"{path} has settings format {version!r}, and this pcssl reads format "
             f"{FORMAT_VERSION}. Upgrade pcssl."
         )
+    return tables
+
+
+def read_recipe(path: Path) -> Recipe:
+    tables = read_versioned(path)
     standalone = tables.pop("standalone", False)
     if not isinstance(standalone, bool):
         raise PcsslError(f"standalone in {path} is {standalone!r}. Write true or false.")

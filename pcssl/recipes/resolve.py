@@ -11,7 +11,7 @@ from pcssl.data.sources import is_name
 from pcssl.encoders import ENCODERS
 from pcssl.errors import PcsslError, printable
 from pcssl.methods import METHODS, is_file_name
-from pcssl.model.description import find_model_file, read_description
+from pcssl.model.description import find_model_file, is_bundled, read_description
 from pcssl.recipes import DEFAULTS
 from pcssl.recipes.method_file import checked_digest, with_method_file
 from pcssl.recipes.recipe import Recipe, find_recipe, read_recipe
@@ -54,7 +54,8 @@ def resolve(
 
     defaults = [] if chosen.standalone else _defaults(names["method"], explicit.get("data", DEMO))
     recipes = (*defaults, Recipe(inherited), Recipe(implied_by_data(chosen.common)), chosen)
-    layers = [each.tables(names["encoder"]) for each in recipes] + [implied_by_data(user)]
+    layers = [t for r in recipes for t in (r.common, r.for_encoder.get(names["encoder"], {}))]
+    layers.append(implied_by_data(user))
     components = {"method": method, "encoder": {"name": names["encoder"]}}
     return validate(merge(*(only_for(names, layer) for layer in layers), user, components, paths))
 
@@ -88,8 +89,8 @@ def absolute_paths(tables: Tables) -> dict[str, Any]:
 def _absolute(key: str, value: object) -> str:
     if not isinstance(value, str | Path):
         raise PcsslError(f"Invalid setting {key} = {value!r}: it should be a path, in quotes.")
-    is_data_name = key in ("data", "extra_data") and is_name(value)
-    return str(value if is_data_name else Path(value).expanduser().absolute())
+    named = is_bundled(value) if key == "init" else key in ("data", "extra_data") and is_name(value)
+    return str(value if named else Path(value).expanduser().absolute())
 
 
 def _inherited(init: str) -> Tables:

@@ -81,6 +81,7 @@ def test_the_config_repeats_a_run_from_any_folder_until_the_file_changes(
 
 def test_the_model_names_the_file_and_never_runs_it(data, file, tmp_path, monkeypatch):
     run = tiny_run(data, tmp_path / "run", str(file))
+    assert b"secret folder" not in run.model_file.read_bytes()
     file.write_text(SOURCE + "# not yet run\n")
     file.with_suffix(".ran").unlink()
     monkeypatch.chdir(file.parent)
