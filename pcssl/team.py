@@ -6,12 +6,15 @@ One process alone does not import torch here.
 import atexit
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory
+from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from pcssl.errors import PcsslError
@@ -107,29 +110,60 @@ def keeping_contact() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise PcsslError(
-            f"Lost contact with another process of this run ({str(error).splitlines()[0][:200]}). "
-            "If that one printed an error, mend that; then start all again with --resume."
+            f"Lost contact with another process of this run ({_cause_of(error)}). If that one "
+            "printed an error, mend it. Then start all again with --resume."
         ) from error
+
+
+def _cause_of(error: Exception) -> str:
+    """The first sentence of one of torch.distributed's errors, without its source files."""
+    return re.split(r"\.\s|\n", re.sub(r"\[/\S*\] ", "", str(error)))[0]
 
 
 @cache
 def launched_team() -> Team:
     """Join the processes that torchrun, or a launcher with the same variables, has started."""
-    if int(os.environ.get("WORLD_SIZE") or 1) == 1:
+    if os.environ.get("WORLD_SIZE", "") in ("", "1"):
         return ALONE
     import torch
-    import torch.distributed as dist
+
+    dist: Any = torch.distributed  # Its types leave out the stores.
 
     # NCCL connects at the first collective on a GPU, so a run on CPUs never starts it.
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     if dist.is_initialized():
         return Team(dist.get_rank(), dist.get_world_size(), dist.new_group(backend=backend))
     try:
-        dist.init_process_group(backend)
+        store, rank, size = next(dist.rendezvous("env://"))
+        own = dist.PrefixStore(_name_of_this_start(store, rank, size), store)
+        dist.init_process_group(backend, store=own, rank=rank, world_size=size)
     except (ValueError, RuntimeError) as error:
         raise PcsslError(
             f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, but the processes cannot meet "
-            f"({str(error).splitlines()[0]}). Start them with torchrun, or unset WORLD_SIZE."
+            f"({_cause_of(error)}). Start them with torchrun, or unset WORLD_SIZE."
         ) from error
     atexit.register(dist.destroy_process_group)
-    return Team(dist.get_rank(), dist.get_world_size())
+    return Team(rank, size)
+
+
+def _name_of_this_start(store: Any, rank: int, size: int) -> str:
+    """A name that all ranks agree on, and that no earlier start has used.
+
+    After --max-restarts, torchrun's store still holds the addresses of the dead processes, and
+    machines may count their restarts differently. A new ticket can have no stale answer.
+    """
+    if rank:
+        name: str = store.get(f"pcssl/answer/{store.add('pcssl/tickets', 1)}").decode()
+        store.add(name, 1)
+        return name
+    name, answered = f"pcssl/{token_hex(8)}", 0
+    deadline = monotonic() + store.timeout.total_seconds()
+    while (met := store.add(name, 0)) < size - 1:
+        if monotonic() > deadline:
+            raise RuntimeError(f"only {met + 1} came")
+        tickets = store.add("pcssl/tickets", 0)
+        for ticket in range(answered + 1, tickets + 1):
+            store.set(f"pcssl/answer/{ticket}", name)
+        answered = tickets
+        sleep(0.01)
+    return name

@@ -41,7 +41,7 @@ def printing_how_to_resume(
             words += [] if save_every is None else ["--save-every", f"{save_every:g}"]
             words += ["--tensorboard"] * tensorboard + ["--json"] * as_json
             advice = _advice(shlex.join(words))
-        if os.environ.get("RANK", "0") == "0":  # It may not have met the others yet.
+        if launched_team().leads:
             typer.echo(f"{stopped} {advice}", err=True)
         raise typer.Exit(_KILLED_BY_SIGNAL + stopped.signal) from None
 

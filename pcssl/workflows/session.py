@@ -116,9 +116,10 @@ def open_session(conduct: Conduct) -> Iterator[Session]:
         raise PcsslError(f"--save-every is {conduct.save_every}. Pass minutes, 0 or more.")
     if conduct.tensorboard:
         require_extra("tensorboard", "tensorboard", "--tensorboard")
+    team = launched_team()  # First, as its wait for the others would not heed a handled signal.
     with StopRequest() as request, ExitStack() as stack:
-        session = Session(conduct, launched_team(), request, stack)
-        if not session.team.leads:  # Its notices would repeat the leader's.
+        session = Session(conduct, team, request, stack)
+        if not team.leads:  # Its notices would repeat the leader's.
             notices = logging.getLogger("pcssl")
             stack.callback(notices.setLevel, notices.level)
             notices.setLevel(logging.ERROR)

@@ -123,4 +123,5 @@ def test_a_newer_state_format_is_refused_by_name(run, out, monkeypatch):
 def test_resident_memory_is_flat(data, out, steps):
     sizes = Process(ranks.resident_bytes, data, out, steps).result()
     early, late = sizes[len(sizes) // 5 : len(sizes) // 2], sizes[len(sizes) // 2 :]
+    print(f"resident: at most {max(early):,} bytes early, and {max(late):,} late")
     assert max(late) - max(early) < 2 << 20

@@ -23,10 +23,13 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(tmp_path, 
     arguments = RUNS[name] | {"epochs": 2 * kills, "save_every": 0}
     steps = 6 * kills
     moments = [0, *sorted(random.Random(name).sample(range(1, steps), kills - 2)), steps]
+    in_writing = 0
     for seed, moment in enumerate(moments):
         step = max(moment, *(saved + 1 for saved in saved_steps(out)), 0)
         killed = Process(ranks.run_until_killed, step, seed, name, data, out, arguments)
         assert killed.result() == -signal.SIGKILL
+        in_writing += any(out.rglob("*.part"))
+    print(f"{in_writing} of {kills} kills left a file half written")
     for folder in (out, tmp_path / "unbroken"):
         assert isinstance(Process(ranks.finish, name, data, folder, arguments).result(), dict)
     assert_same_run(out, tmp_path / "unbroken")

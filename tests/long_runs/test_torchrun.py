@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.fixtures.benchmarks import write_modelnet
 from tests.fixtures.interruptions import assert_same_run, saved_steps
 from tests.fixtures.processes import PATIENCE_SECONDS, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
 PRETRAIN = (
-    "-m pcssl pretrain --method pointsmile --device cpu --epochs 60 --points 16 --batch-size 7 "
+    "-m pcssl pretrain --method pointsmile --device cpu --epochs 40 --points 16 --batch-size 7 "
     "--set encoder.widths=8,8,8,8,16 --set encoder.k=4 --set method.hidden_width=16 --json --resume"
 )
 
@@ -62,18 +63,20 @@ def two_machines(arguments):
         ]
 
 
-@pytest.fixture
-def command(data):
+@pytest.fixture(scope="module")
+def command(tmp_path_factory):
+    write_modelnet(data := tmp_path_factory.mktemp("data") / "blobs")
     return lambda out: f"{PRETRAIN} --data {shlex.quote(str(data))} --out {shlex.quote(str(out))}"
 
 
-@pytest.fixture
-def unbroken(command, tmp_path):
-    with torchrun(f"--standalone --nproc-per-node 2 {command(tmp_path / 'unbroken')}") as launcher:
+@pytest.fixture(scope="module")
+def unbroken(command, tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    with torchrun(f"--standalone --nproc-per-node 2 {command(out)}") as launcher:
         stdout, stderr = output_of(launcher)
-    assert json.loads(stdout)["step"] == 240
-    assert stderr.count("Writing to") == stderr.count("step 240/240") == 1
-    return tmp_path / "unbroken"
+    assert json.loads(stdout)["step"] == 160
+    assert stderr.count("Writing to") == stderr.count("step 160/160") == 1
+    return out
 
 
 def wait_for_step(out, step):
@@ -81,14 +84,14 @@ def wait_for_step(out, step):
 
 
 def test_either_machine_is_killed_and_the_restart_ends_as_an_unbroken_run(command, out, unbroken):
-    for lost, step in ((1, 20), (0, 120)):
+    for lost, step in ((1, 8), (0, 40)):
         with two_machines(command(out)) as machines:
             wait_for_step(out, step)
             kill_machine(machines[lost])
             assert "Lost contact" in output_of(machines[1 - lost], succeeds=False)[1]
     with two_machines(command(out)) as machines:
         (result, notices), (nothing, _) = map(output_of, machines)
-    assert (json.loads(result)["step"], nothing) == (240, "")
+    assert (json.loads(result)["step"], nothing) == (160, "")
     assert "Resuming after step" in notices
     assert_same_run(out, unbroken)
 
@@ -97,12 +100,12 @@ def test_a_signal_to_torchrun_prints_a_command_that_restarts_lost_workers_too(
     command, out, unbroken
 ):
     with torchrun(f"--standalone --nproc-per-node 2 {command(out)}") as launcher:
-        wait_for_step(out, 20)
+        wait_for_step(out, 8)
         launcher.terminate()
         notices = output_of(launcher, succeeds=False)[1]
     advice = notices.partition("Stopped by SIGTERM. Resume with: torchrun ")[2].splitlines()[0]
     with torchrun(f"--max-restarts 1 {advice}") as launcher:
-        wait_for_step(out, 120)
+        wait_for_step(out, 40)
         os.kill(workers_of(launcher)[-1], signal.SIGKILL)
         assert output_of(launcher)[1].count("Resuming after step") == 2
     assert_same_run(out, unbroken)
