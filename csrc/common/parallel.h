@@ -47,6 +47,16 @@ inline Index even_parts(const Launch& launch, Index tasks) {
   return tasks >= 4 * threads ? 1 : threads / std::gcd(tasks, threads);
 }
 
+// Adds `slices` arrays of `size` to `total`, in order.
+inline void add_slices(const Launch& launch, const float* partial, Index slices, Index size,
+                       float* total) {
+  parallel_ranges(launch, slices > 0 ? size : 0, 16384, [=](Index begin, Index end) {
+    for (const float* from = partial; from < partial + slices * size; from += size) {
+      for (Index i = begin; i < end; ++i) total[i] += from[i];
+    }
+  });
+}
+
 // Throws unless every one of `count` indices is in [0, bound).
 template <class T>
 void require_indices(const Launch& launch, const char* name, const T* indices, Index count,

@@ -149,6 +149,31 @@ struct MovedUp {
   static constexpr int at(int lane) { return lane + kLanes - 1; }
 };
 
+// Each lane's partner at this distance.
+template <int Distance>
+struct Swapped {
+  static constexpr int at(int lane) { return lane ^ Distance; }
+};
+
+// Combines the lanes that are a multiple of `Distance` apart, and leaves the result in each.
+template <int Distance = 1, class Combine>
+PCSSL_INLINE Floats across_lanes(Floats values, Combine combine) {
+  if constexpr (Distance >= kLanes) {
+    return values;
+  } else {
+    return across_lanes<2 * Distance>(combine(values, shuffle<Swapped<Distance>>(values, values)),
+                                      combine);
+  }
+}
+
+// Short of registers, the compiler would rather load a value again at each use.
+PCSSL_INLINE Floats in_register(Floats value) {
+#ifdef PCSSL_AVX512
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 PCSSL_INLINE void transpose(Floats (&rows)[kLanes]) {
   PCSSL_UNROLL
   for (int width = 1; width < kLanes; width *= 2) {

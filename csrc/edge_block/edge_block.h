@@ -4,8 +4,8 @@
 // a large piece of the edges, and leaves the second to torch and the pooled layer's kernels.
 #pragma once
 
+#include "dense/dense.h"
 #include "edge_conv/edge_conv.h"
-#include "matmul/matmul.h"
 
 namespace pcssl {
 
@@ -25,19 +25,14 @@ struct EdgeMax {
   bool bfloat16;
   float* maxima;         // (B, N, D): of the rows times w, over each point's edges
   std::int32_t* argmax;  // (B, N, D)
-  double* scatter;  // (C + 1, C) or null: the sum of each row's outer product, then of the rows
+  double* scatter;       // as ProductMax's
 };
 void run(const EdgeMax&, const Launch&);
 
-// CPU, on whole clouds. A row's gradient is row mixing + offset, plus what it has won.
+// CPU, on whole clouds. The groups are the points.
 struct EdgeMaxGradient {
   EdgePiece piece;
-  const float* weight;         // (D, C)
-  const float* gradient;       // (B, N, D), at the winners
-  const std::int32_t* argmax;  // (B, N, D)
-  Index outputs;
-  const float *mixing, *offset;  // (C, C) and (C)
-  bool bfloat16;
+  RowGradient terms;
   double* weight_gradient;  // (D, C): the winners' share
   float* out;               // (B, N, 2C): the gated gradients, summed at each P_j and each Q_i
 };

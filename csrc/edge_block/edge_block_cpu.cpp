@@ -1,6 +1,5 @@
+#include "dense/scatter.h"
 #include "edge_block/edge_block.h"
-#include "matmul/tile.h"
-#include "norm/norm_cpu.h"
 
 namespace pcssl {
 namespace {
@@ -55,11 +54,8 @@ class EdgeTile {
 
 // out = a b for whole panels, so `out` has rows of b.count * kPanel.
 template <class Format>
-void multiply(const Matrix& a, const Panels& b, float* out, bool add = false) {
-  const Index stride = b.count * kPanel;
-  for (Index panel = 0; panel < b.count; ++panel) {
-    multiply_into<Format>(a, b, panel, {out, stride, stride, add});
-  }
+void multiply(const Matrix& a, const Panels& b, float* out) {
+  multiply_into<Format>(left_words<Format>(a), b, {out, b.count * kPanel, b.count * kPanel, false});
 }
 
 // Clouds are cut into ranges of points only as far as the threads need.
@@ -113,45 +109,22 @@ void take_maxima(const float* y, Index k, Index stride, Index outputs, float* ma
   });
 }
 
-void add_scatter(const Matrix& rows, const Sums& sums) {
-  thread_local Scratch<float> scratch;
-  Panels panels{const_cast<float*>(rows.data), rows.rows, 1};  // one panel lies packed already
-  if (rows.row_stride > kPanel) {
-    panels = Panels::reserve<Float32>(rows, scratch);
-    for (Index panel = 0; panel < panels.count; ++panel) panels.fill<Float32>(rows, panel);
-  }
-  multiply<Float32>(rows.transposed(), panels, sums.running, true);
-  float* const total = sums.running + rows.columns * sums.stride;
-  for (Index c = 0; c < rows.columns; c += kPanel) {
-    Floats sum[kPanelVectors] = {};
-    for (Index r = 0; r < rows.rows; ++r) {
-      PCSSL_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) sum[v] += load(rows.at(r, c + v * kLanes));
-    }
-    PCSSL_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v)
-      store(total + c + v * kLanes, load(total + c + v * kLanes) + sum[v]);
-  }
-}
-
 template <class Format>
-void forward(const EdgeMax p, const Panels w, Index cloud, Index begin, Index end, double* totals) {
+void forward(const EdgeMax p, const Panels w, Index cloud, Index begin, Index end,
+             Scatter& scatter) {
   thread_local Scratch<float> scratch;
   const EdgeTile tile(p.piece, cloud);
-  const Sums scatter(tile.channels + 1, tile.channels, tile.stride, totals);
   const Index outputs = p.w.columns, stride = w.count * kPanel;
   float* const y = scratch.reserve(tile.most_points * tile.k * stride);
-  for (Index first = begin, tiles = 1; first < end; first += tile.most_points, ++tiles) {
+  for (Index first = begin; first < end; first += tile.most_points) {
     const Index points = smaller(tile.most_points, end - first);
     const Matrix rows = tile.fill(first, points);
-    multiply<Format>(row_words<Format>(rows), w, y);
+    multiply<Format>(rows, w, y);
     for (Index i = 0, at = (cloud * p.piece.count + first) * outputs; i < points;
          ++i, at += outputs) {
       take_maxima(y + i * tile.k * stride, tile.k, stride, outputs, p.maxima + at, p.argmax + at);
     }
-    if (!p.scatter) continue;
-    add_scatter(rows, scatter);
-    if (tiles % kTilesPerSum == 0 || first + points == end) scatter.flush();
+    scatter.add<Format>(rows);
   }
 }
 
@@ -159,12 +132,12 @@ void forward(const EdgeMax p, const Panels w, Index cloud, Index begin, Index en
 void exchange_winners(const EdgeMaxGradient p, Index at, Index stride, const float* rows,
                       float* at_rows, float* at_weight) {
   const Index channels = p.piece.edges.channels;
-  for (Index d = 0; d < p.outputs; ++d) {
-    const Floats gradient = splat(p.gradient[at + d]);
-    const Index row = p.argmax[at + d] * stride;
+  for (Index d = 0; d < p.terms.outputs; ++d) {
+    const Floats gradient = splat(p.terms.direct[at + d]);
+    const Index row = p.terms.argmax[at + d] * stride;
     for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
       float *const own = at_rows + row + c, *const weight = at_weight + d * stride + c;
-      store(own, load(own) + gradient * load(p.weight + d * channels + c, lanes));
+      store(own, load(own) + gradient * load(p.terms.weight + d * channels + c, lanes));
       store(weight, load(weight) + gradient * load(rows + row + c));
     });
   }
@@ -198,17 +171,17 @@ void backward(const EdgeMaxGradient p, const Panels mixing, Index cloud, Index b
               float* at_p, double* totals) {
   thread_local Scratch<float> scratch;
   const EdgeTile tile(p.piece, cloud);
-  const Sums at_weight(p.outputs, tile.channels, tile.stride, totals);
+  const Sums at_weight(p.terms.outputs, tile.channels, tile.stride, totals);
   const Index base = cloud * p.piece.count, each = tile.k * tile.stride;
   float* const at_rows = scratch.reserve(tile.most_points * each);
   std::fill_n(at_p, p.piece.count * tile.channels, 0.0f);
   for (Index first = begin, tiles = 1; first < end; first += tile.most_points, ++tiles) {
     const Index points = smaller(tile.most_points, end - first);
-    multiply<Format>(row_words<Format>(tile.fill(first, points)), mixing, at_rows);
+    multiply<Format>(tile.fill(first, points), mixing, at_rows);
     for (Index i = 0, point = first; i < points; ++i, ++point) {
-      exchange_winners(p, (base + point) * p.outputs, tile.stride, tile.rows + i * each,
+      exchange_winners(p, (base + point) * p.terms.outputs, tile.stride, tile.rows + i * each,
                        at_rows + i * each, at_weight.running);
-      scatter_point(tile, p.offset, point, at_rows + i * each, at_p,
+      scatter_point(tile, p.terms.offset, point, at_rows + i * each, at_p,
                     p.out + (2 * (base + point) + 1) * tile.channels);
     }
     if (tiles % kTilesPerSum == 0 || first + points == end) at_weight.flush();
@@ -219,14 +192,11 @@ void backward(const EdgeMaxGradient p, const Panels mixing, Index cloud, Index b
 
 void run(const EdgeMax& p, const Launch& launch) {
   const Tasks tasks(p.piece.edges, launch);
-  const Index size = p.scatter ? (p.w.rows + 1) * p.w.rows : 0;
   with_format(p.bfloat16, [&](auto format) {
     const Panels w = pack_for_all_threads<decltype(format)>(p.w, launch);
-    sum_parts(tasks.count, size, p.scatter, [&](double* partial) {
-      parallel_for(launch, tasks.count, [&](Index task) {
-        forward<decltype(format)>(p, w, tasks.cloud(task), tasks.begin(task), tasks.end(task),
-                                  partial + task * size);
-      });
+    sum_scatters(launch, tasks.count, p.w.rows, p.scatter, [&](Index task, Scatter& scatter) {
+      forward<decltype(format)>(p, w, tasks.cloud(task), tasks.begin(task), tasks.end(task),
+                                scatter);
     });
   });
 }
@@ -234,9 +204,10 @@ void run(const EdgeMax& p, const Launch& launch) {
 void run(const EdgeMaxGradient& p, const Launch& launch) {
   const Edges& edges = p.piece.edges;
   const Tasks tasks(edges, launch);
-  const Index channels = edges.channels, size = p.outputs * channels,
+  const Index channels = edges.channels, size = p.terms.outputs * channels,
               plane = edges.points * channels;
-  require_indices(launch, "argmax", p.argmax, edges.clouds * edges.points * p.outputs, edges.k);
+  require_indices(launch, "argmax", p.terms.argmax, edges.clouds * edges.points * p.terms.outputs,
+                  edges.k);
   // Each task gathers the gradients at P by itself, so that their sums have one order.
   thread_local Scratch<float> shared_scratch;
   float* const shared = shared_scratch.reserve(tasks.ranges > 1 ? tasks.count * plane : 0);
@@ -250,9 +221,9 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
       });
     }
   };
-  with_format(p.bfloat16, [&](auto format) {
-    const Panels mixing =
-        pack_for_all_threads<decltype(format)>({p.mixing, channels, channels, channels, 1}, launch);
+  with_format(p.terms.bfloat16, [&](auto format) {
+    const Panels mixing = pack_for_all_threads<decltype(format)>(
+        {p.terms.mixing, channels, channels, channels, 1}, launch);
     sum_parts(tasks.count, size, p.weight_gradient, [&](double* partial) {
       parallel_for(launch, tasks.count, [&](Index task) {
         thread_local Scratch<float> scratch;

@@ -17,11 +17,19 @@ struct Edges {
 struct EdgeReduce {
   Edges edges;
   const float* gamma;   // (C)
-  float* winners;       // (B, N, C): the y whose activation is largest
-  std::uint8_t* slots;  // (B, N, C): the first neighbour that has it
+  float* winners;       // (B, N, C) or null: the y whose activation is largest
+  std::uint8_t* slots;  // (B, N, C), with the winners: the first neighbour that has it
   double* sums;         // (2, C): of y and of its square, over all edges
 };
 void run(const EdgeReduce&, const Launch&);
+
+// CPU. The layer's output in one pass, where the statistics are known and no gradient follows.
+struct EdgeActivate {
+  Edges edges;
+  Activation activation;
+  float* out;  // (B, N, C)
+};
+void run(const EdgeActivate&, const Launch&);
 
 struct EdgeGradient {
   Edges edges;

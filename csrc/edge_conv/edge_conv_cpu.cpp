@@ -55,21 +55,57 @@ Floats* strip_scratch(Index vectors) {
   return scratch.reserve(vectors);
 }
 
+// The strip of P, times `sign`, so that the largest value has the largest activation.
 template <int V>
-void reduce_strip(const EdgeReduce p, const Strip<V> strip, double* sums) {
-  const Index points = p.edges.points, channels = p.edges.channels, k = p.edges.k;
-  const Index base = strip.cloud * points;
-  const float* const pq = p.edges.pq + base * 2 * channels;
+PCSSL_INLINE const Floats* directed_sources(const Edges& edges, const Strip<V> strip,
+                                            const float* scale, Floats (&sign)[V]) {
+  const Index points = edges.points, channels = edges.channels;
+  const float* const pq = edges.pq + strip.cloud * points * 2 * channels;
   Floats* const sources = strip_scratch(points * V);
-  Floats sign[V];
-  strip.each([&](int v, Index c, auto read)
-                 PCSSL_LAMBDA { sign[v] = direction(read(p.gamma + c)); });
+  strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA { sign[v] = direction(read(scale + c)); });
   for (Index j = 0; j < points; ++j) {
     strip.prefetch(pq + smaller(j + 4 * kPointsAhead, points - 1) * 2 * channels);
     strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA {
       sources[j * V + v] = sign[v] * read(pq + j * 2 * channels + c);
     });
   }
+  return sources;
+}
+
+template <int V>
+void activate_strip(const EdgeActivate p, const Strip<V> strip) {
+  const Index points = p.edges.points, channels = p.edges.channels, k = p.edges.k;
+  Floats sign[V];
+  const Floats* const sources =
+      directed_sources(p.edges, strip, p.activation.affine + channels, sign);
+  Channel<Floats> channel[V];
+  strip.each([&](int v, Index c, auto read)
+                 PCSSL_LAMBDA { channel[v] = p.activation.channel(c, read); });
+  for (Index row = strip.cloud * points, end = row + points; row < end; ++row) {
+    const Index* const neighbors = p.edges.neighbors + row * k;
+    const Index ahead = smaller(row + kPointsAhead, end - 1);
+    strip.prefetch(p.edges.pq + (2 * ahead + 1) * channels);
+    strip.prefetch(p.out + ahead * channels);
+    Floats best[V];
+    std::copy_n(sources + neighbors[0] * V, V, best);
+    for (Index s = 1; s < k; ++s) {
+      PCSSL_UNROLL
+      for (int v = 0; v < V; ++v) best[v] = larger(best[v], sources[neighbors[s] * V + v]);
+    }
+    strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA {
+      const Floats y = sign[v] * best[v] + read(p.edges.pq + (2 * row + 1) * channels + c);
+      store(p.out + row * channels + c, channel[v].activated(y), read.lanes);
+    });
+  }
+}
+
+template <bool Winners, int V>
+void reduce_strip(const EdgeReduce p, const Strip<V> strip, double* sums) {
+  const Index points = p.edges.points, channels = p.edges.channels, k = p.edges.k;
+  const Index base = strip.cloud * points;
+  const float* const pq = p.edges.pq + base * 2 * channels;
+  Floats sign[V];
+  const Floats* const sources = directed_sources(p.edges, strip, p.gamma, sign);
 
   for (Index first = 0; first < points; first += kPointsPerSum) {
     const Index last = smaller(points, first + kPointsPerSum);
@@ -81,8 +117,8 @@ void reduce_strip(const EdgeReduce p, const Strip<V> strip, double* sums) {
       const Index* const neighbors = p.edges.neighbors + (base + i) * k;
       const Index ahead = smaller(i + kPointsAhead, points - 1);
       strip.prefetch(pq + (2 * ahead + 1) * channels);
-      strip.prefetch(p.winners + (base + ahead) * channels);
-      strip.prefetch(p.slots + (base + ahead) * channels);
+      if (Winners) strip.prefetch(p.winners + (base + ahead) * channels);
+      if (Winners) strip.prefetch(p.slots + (base + ahead) * channels);
       Floats own[V], shifted[V], best[V];
       Ints slot[V] = {}, current{};
       strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA {
@@ -101,6 +137,7 @@ void reduce_strip(const EdgeReduce p, const Strip<V> strip, double* sums) {
           best[v] = larger(best[v], source[v]);
         }
       }
+      if (!Winners) continue;
       strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA {
         store(p.winners + (base + i) * channels + c, sign[v] * (best[v] + own[v]), read.lanes);
         store(p.slots + (base + i) * channels + c, narrow(slot[v]), read.lanes);
@@ -181,9 +218,15 @@ void differentiate_strip(const EdgeGradient p, const Strip<V> strip) {
 void run(const EdgeReduce& p, const Launch& launch) {
   const Index size = 2 * p.edges.channels;
   sum_parts(p.edges.clouds, size, p.sums, [&](double* partial) {
-    for_each_strip(p.edges, launch,
-                   [&](auto strip) { reduce_strip(p, strip, partial + strip.cloud * size); });
+    for_each_strip(p.edges, launch, [&](auto strip) {
+      double* const sums = partial + strip.cloud * size;
+      p.winners ? reduce_strip<true>(p, strip, sums) : reduce_strip<false>(p, strip, sums);
+    });
   });
+}
+
+void run(const EdgeActivate& p, const Launch& launch) {
+  for_each_strip(p.edges, launch, [&](auto strip) { activate_strip(p, strip); });
 }
 
 void run(const EdgeGradient& p, const Launch& launch) {

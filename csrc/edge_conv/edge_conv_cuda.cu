@@ -65,6 +65,7 @@ __global__ void edge_reduce_kernel(const EdgeReduce p, double* partial) {
           if (sign[v] * source[v] > best[v]) best[v] = sign[v] * source[v], slot[v] = s;
         }
       }
+      if (!p.winners) continue;
       Pack<V, std::uint8_t> slots;
       PCSSL_EACH(v, V)
       best[v] = sign[v] * best[v] + own[v], slots[v] = static_cast<std::uint8_t>(slot[v]);

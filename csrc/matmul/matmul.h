@@ -26,15 +26,4 @@ struct Matmul {
 };
 void run(const Matmul&, const Launch&);
 
-// The largest entry of each column of x w, per cloud, without storing the product.
-struct ProductMax {
-  const float* x;  // (B, N, w.rows)
-  Matrix w;
-  Index clouds, points;
-  bool bfloat16;
-  float* maxima;         // (B, w.columns)
-  std::int32_t* argmax;  // (B, w.columns), the first point that reaches it
-};
-void run(const ProductMax&, const Launch&);
-
 }  // namespace pcssl

@@ -87,16 +87,21 @@ class Call {
     return checked;
   }
 
+  // Null for None.
+  template <class T = float>
+  T* optional(const char* name, py::handle tensor, std::initializer_list<Index> shape) const {
+    return tensor.is_none() ? nullptr : view<T>(name, tensor, shape).data;
+  }
+
   template <class Arguments>
   void launch(const Arguments& arguments) const {
     const int threads = context_.attr("threads").cast<int>();
     require_between("threads", threads, 1);
     std::vector<py::object> workspaces;
-    const py::object flag = context_.attr("bad_index");
     const Launch launch{
         threads, device_.attr("index").is_none() ? 0 : device_.attr("index").cast<int>(),
         context_.attr("stream").cast<std::uintptr_t>(),
-        flag.is_none() ? nullptr : view<std::int32_t>("bad_index", flag, {}).data,
+        optional<std::int32_t>("bad_index", context_.attr("bad_index"), {}),
         [&](std::size_t bytes) -> void* {
           const py::gil_scoped_acquire python;
           workspaces.push_back(context_.attr("allocate")(bytes));

@@ -20,12 +20,6 @@ void knn(py::handle context, Tensor x_tensor, Tensor out) {
   call.launch(Knn{x, x.size(0), x.size(1), x.size(2), neighbors.size(2), neighbors});
 }
 
-void column_sums(py::handle context, Tensor y_tensor, Tensor sums) {
-  const Call call(context);
-  const auto y = matrix(call, "y", y_tensor);
-  call.launch(ColumnSums{y, y.size(0), y.size(1), call.view<double>("sums", sums, {2, y.size(1)})});
-}
-
 void normalize(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tensor out) {
   const Call call(context);
   const auto y = matrix(call, "y", y_tensor);
@@ -58,9 +52,10 @@ void edge_reduce(py::handle context, Tensor pq, Tensor neighbors, Tensor gamma, 
   const Call call(context);
   const Edges graph = edges(call, pq, neighbors);
   const Index B = graph.clouds, N = graph.points, C = graph.channels;
-  call.launch(EdgeReduce{
-      graph, call.view("gamma", gamma, {C}), call.view("winners", winners, {B, N, C}),
-      call.view<std::uint8_t>("slots", slots, {B, N, C}), call.view<double>("sums", sums, {2, C})});
+  float* const won = call.optional("winners", winners, {B, N, C});
+  call.launch(EdgeReduce{graph, call.view("gamma", gamma, {C}), won,
+                         won ? call.view<std::uint8_t>("slots", slots, {B, N, C}).data : nullptr,
+                         call.view<double>("sums", sums, {2, C})});
 }
 
 void edge_gradient(py::handle context, Tensor pq, Tensor neighbors, Tensor winners, Tensor slots,
@@ -82,31 +77,6 @@ void pool(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tenso
   call.launch(Pool{y, B, N, activation(call, affine, C, slope),
                    call.view("pooled", pooled, {4, B, C}),
                    call.view<std::int32_t>("argmax", argmax, {B, C})});
-}
-
-void pool_gradient(py::handle context, Tensor y_tensor, Tensor gradient, Tensor argmax,
-                   Tensor affine, float slope, Tensor corrections, Tensor out) {
-  const Call call(context);
-  const auto y = clouds(call, "y", y_tensor);
-  const Index B = y.size(0), N = y.size(1), C = y.size(2);
-  call.launch(PoolGradient{
-      y, call.view("gradient", gradient, {B, 2 * C}),
-      call.view<std::int32_t>("argmax", argmax, {B, C}), B, N, activation(call, affine, C, slope),
-      call.view("corrections", corrections, {2, C}), call.view("out", out, {B, N, C})});
-}
-
-void winner_gradient(py::handle context, Tensor x_tensor, Tensor weight_tensor, Tensor gradient,
-                     Tensor argmax, Tensor offset, Tensor x_gradient, Tensor weight_gradient) {
-  const Call call(context);
-  const auto x = clouds(call, "x", x_tensor);
-  const Index B = x.size(0), N = x.size(1), K = x.size(2);
-  const auto weight = call.view("weight", weight_tensor, {kAny, K});
-  const Index C = weight.size(0);
-  call.launch(WinnerGradient{x, weight, call.view("gradient", gradient, {B, C}),
-                             call.view<std::int32_t>("argmax", argmax, {B, C}), B, N, K, C,
-                             call.view("offset", offset, {K}),
-                             call.view("x_gradient", x_gradient, {B, N, K}),
-                             call.view("weight_gradient", weight_gradient, {C, K})});
 }
 
 MixedMoments pair_polynomials(const Call& call, Tensor z_tensor, Tensor polynomial_tensor) {
@@ -182,15 +152,12 @@ void dropout(py::handle context, Tensor x_tensor, float rate, std::uint64_t seed
 void bind_operators(py::module_& module) {
   module.attr("source_digest") = source_digest();
   module.def("knn", knn)
-      .def("column_sums", column_sums)
       .def("normalize", normalize)
       .def("gradient_sums", gradient_sums)
       .def("normalize_gradient", normalize_gradient)
       .def("edge_reduce", edge_reduce)
       .def("edge_gradient", edge_gradient)
       .def("pool", pool)
-      .def("pool_gradient", pool_gradient)
-      .def("winner_gradient", winner_gradient)
       .def("mixed_moments", mixed_moments)
       .def("mixed_moments_gradient", mixed_moments_gradient)
       .def("invariance", invariance)

@@ -74,6 +74,7 @@ struct Activation {
   }
 };
 
+// CUDA.
 struct ColumnSums {
   const float* y;  // (M, C)
   Index rows, channels;

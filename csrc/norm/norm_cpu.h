@@ -10,6 +10,7 @@
 namespace pcssl {
 
 constexpr Index kRowsPerSum = 64;  // summed in float32 before float64 takes over
+constexpr Index kRowsAtOnce = 4;   // for each load of a channel's constants
 
 struct ReadLanes {
   Index lanes;
@@ -35,7 +36,7 @@ PCSSL_INLINE void add_unshifted_lanes(double* sums, double* squares, Floats shif
 // Gives `parts` zeroed arrays of `size` to fill(first array), then adds them up in order.
 template <class Fill>
 void sum_parts(Index parts, Index size, double* total, Fill fill) {
-  thread_local Scratch<double> scratch;
+  thread_local Scratch<double> scratch;  // one for each type of `fill`, so calls may nest
   double* const partial = scratch.reserve(parts * size);
   std::fill_n(partial, parts * size, 0.0);
   fill(partial);

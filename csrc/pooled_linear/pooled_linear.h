@@ -33,6 +33,7 @@ struct Pooling {
   }
 };
 
+// CUDA.
 struct PoolGradient {
   const float* y;         // (B, N, C)
   const float* gradient;  // (B, 2C): at the maxima, then at the means
@@ -44,7 +45,7 @@ struct PoolGradient {
 };
 void run(const PoolGradient&, const Launch&);
 
-// Products with the sparse matrix G that holds `gradient` at each cloud's winning points.
+// CUDA. Products with the sparse matrix G that holds `gradient` at each cloud's winning points.
 struct WinnerGradient {
   const float* x;              // (B, N, K)
   const float* weight;         // (C, K)

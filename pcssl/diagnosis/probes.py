@@ -64,9 +64,7 @@ def _knn(given: Inputs) -> Sequence[Tensor]:
     return [ops.knn(x, k) for x in clouds for k in (given.k, 40)]
 
 
-def _layer(
-    operator: Callable[..., tuple[Tensor, Tensor]], inputs: int, given: Inputs
-) -> list[Tensor]:
+def _layer(operator: Callable[..., tuple[Tensor, ...]], inputs: int, given: Inputs) -> list[Tensor]:
     x, weight = given.leaf(2, given.points // 4, 12), given.leaf(given.width, inputs)
     # Odd sixteenths: gamma is never 0, where every point would tie.
     gamma, beta = given.leaf(given.width) + 1 / 16, given.leaf(given.width) + 1 / 16

@@ -1,12 +1,11 @@
 """DGCNN's segmentation trunks (Wang et al., 2019)."""
 
-import torch
 from torch import Tensor, nn
 
 from pcssl import ops
 from pcssl.encoders.base import PointFeatures, Trunk
 from pcssl.encoders.dgcnn import SLOPE, block_outputs
-from pcssl.encoders.layers import EdgeBlock, EdgeConv, LinearNorm, PooledLinear
+from pcssl.encoders.layers import EdgeBlock, EdgeConv, LinearNorm, PooledLinear, Stack
 from pcssl.encoders.options import DGCNNTrunkOptions
 from pcssl.encoders.pointnet import square_matrices, transformed
 
@@ -18,7 +17,7 @@ class TransformNet(nn.Module):
         super().__init__()
         self.block = EdgeBlock(3, 64, 128, SLOPE)
         self.pooled = PooledLinear(128, 1024, SLOPE)
-        self.dense = nn.Sequential(LinearNorm(1024, 512, SLOPE), LinearNorm(512, 256, SLOPE))
+        self.dense = Stack(LinearNorm(1024, 512, SLOPE), LinearNorm(512, 256, SLOPE))
         self.matrix = nn.Linear(256, 9)
         nn.init.zeros_(self.matrix.weight)
         nn.init.eye_(self.matrix.bias.view(3, 3))
@@ -45,10 +44,8 @@ class SceneDGCNN(Trunk):
         self.pooled = PooledLinear(b + d + e, last, SLOPE)
 
     def describe(self, clouds: Tensor) -> PointFeatures:
-        joined = torch.cat(
-            block_outputs(self.blocks, clouds, clouds[..., self.position], self.k), dim=2
-        )
-        return PointFeatures(self.pooled(joined), [joined])
+        outputs = block_outputs(self.blocks, clouds, clouds[..., self.position], self.k)
+        return PointFeatures(self.pooled(outputs), outputs)
 
 
 class PartDGCNN(SceneDGCNN):

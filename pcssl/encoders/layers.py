@@ -1,12 +1,14 @@
 """The fused layers as torch modules: a linear map, BatchNorm and LeakyReLU in each."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import reduce
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from pcssl import ops
+from pcssl.ops.fused_layer import Layer
 from pcssl.ops.pooled_linear import Pooling
 
 
@@ -77,34 +79,36 @@ class _NormalizedLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}, slope={self.slope}"
 
-    def _run(
-        self, operator: Callable[..., tuple[Tensor, Tensor]], weight: Tensor | None = None
-    ) -> Tensor:
-        norm = self.norm.parameters_for(self.slope, self.bias)
-        out, statistics = operator(self.weight if weight is None else weight, norm)
-        self.norm.track(statistics, self.bias)
-        return out
+    def as_layer(self) -> Layer:
+        return self.weight, self.norm.parameters_for(self.slope, self.bias)
+
+
+def _tracked(results: Sequence[Tensor], *layers: _NormalizedLayer) -> Tensor:
+    """An operator's output, once each layer has taken its statistics."""
+    for layer, statistics in zip(layers, results[1:], strict=True):
+        layer.norm.track(statistics, layer.bias)
+    return results[0]
 
 
 class LinearNorm(_NormalizedLayer):
-    """(..., in_features) to (..., out_features), normalised over all leading axes."""
+    """(..., in_features), whole or in parts, to (..., out_features), normalised over all rows."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._run(partial(ops.linear_norm, x))
+    def forward(self, x: Tensor | Sequence[Tensor], before: Sequence["LinearNorm"] = ()) -> Tensor:
+        """The layers `before` run first, in the same operator."""
+        earlier = [layer.as_layer() for layer in before]
+        return _tracked(ops.linear_norm(x, *self.as_layer(), earlier), *before, self)
 
-    def on_points(self, per_cloud: Tensor, per_point: Sequence[Tensor]) -> Tensor:
-        """As if each point had its cloud's (B, K) features before its own, without copying them.
+    def on_points(
+        self, per_cloud: Tensor, per_point: Sequence[Tensor], after: Sequence["LinearNorm"] = ()
+    ) -> Tensor:
+        """As if each point had its cloud's (B, K) features before its own, which are mapped once.
 
-        A cloud's features are mapped once, and a one-hot column per cloud hands out the result.
+        The layers `after` follow in the same operator.
         """
-        clouds, points, shared = *per_point[0].shape[:2], per_cloud.shape[1]
-        with torch.autocast(per_cloud.device.type, enabled=False):
-            mapped = self.weight[:, :shared] @ per_cloud.T
-        owner = torch.eye(clouds, device=per_cloud.device, dtype=per_cloud.dtype)
-        x = torch.cat([*per_point, owner[:, None].expand(-1, points, -1)], dim=2)
-        return self._run(
-            partial(ops.linear_norm, x), torch.cat([self.weight[:, shared:], mapped], 1)
-        )
+        (weight, norm), shared = self.as_layer(), per_cloud.shape[1]
+        *earlier, last = (weight[:, shared:], norm), *(layer.as_layer() for layer in after)
+        offsets = ops.linear(per_cloud, weight[:, :shared])
+        return _tracked(ops.linear_norm(per_point, *last, earlier, offsets), self, *after)
 
     def with_step_before_norm(self, x: Tensor, step: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply `step`, such as dropout, between the linear map and the BatchNorm."""
@@ -122,7 +126,7 @@ class EdgeConv(_NormalizedLayer):
         super().__init__(2 * in_features, out_features, slope)
 
     def forward(self, x: Tensor, neighbors: Tensor) -> Tensor:
-        return self._run(partial(ops.edge_conv, x, neighbors))
+        return _tracked(ops.edge_conv(x, neighbors, *self.as_layer()), self)
 
 
 class EdgeBlock(nn.Module):
@@ -137,11 +141,9 @@ class EdgeBlock(nn.Module):
 
     def forward(self, x: Tensor, neighbors: Tensor) -> Tensor:
         layers = self.first, self.second
-        stages = ((layer.weight, layer.norm.parameters_for(layer.slope, None)) for layer in layers)
-        out, *statistics = ops.edge_block(x, neighbors, *stages)
-        for layer, found in zip(layers, statistics, strict=True):
-            layer.norm.track(found, None)
-        return out
+        return _tracked(
+            ops.edge_block(x, neighbors, *(each.as_layer() for each in layers)), *layers
+        )
 
 
 class PooledLinear(_NormalizedLayer):
@@ -158,9 +160,26 @@ class PooledLinear(_NormalizedLayer):
         super().__init__(in_features, out_features, slope, bias)
         self.pooling = pooling
 
-    def forward(self, x: Tensor | Sequence[Tensor]) -> Tensor:
-        return self._run(partial(ops.pooled_linear, x, pooling=self.pooling))
+    def forward(self, x: Tensor | Sequence[Tensor], before: Sequence[LinearNorm] = ()) -> Tensor:
+        """The layers `before` run first, in the same operator."""
+        earlier = [layer.as_layer() for layer in before]
+        results = ops.pooled_linear(x, *self.as_layer(), self.pooling, earlier)
+        return _tracked(results, *before, self)
 
     def unpooled(self, x: Tensor) -> Tensor:
         """The activations (B, N, out_features) that forward would pool."""
-        return self._run(partial(ops.linear_norm, x))
+        return _tracked(ops.linear_norm(x, *self.as_layer()), self)
+
+
+class Stack(nn.Sequential):
+    """LinearNorm layers, perhaps with a PooledLinear at the end, as one operator.
+
+    This is faster than nn.Sequential in half the memory, but only the last layer's hooks run.
+    """
+
+    def forward(self, x: Tensor | Sequence[Tensor]) -> Tensor:
+        *before, last = layers = cast(list[LinearNorm], list(self))
+        if len({layer.norm.training for layer in layers}) == 1:
+            return cast(Tensor, last(x, before))
+        # One operator cannot have both frozen and training BatchNorms.
+        return cast(Tensor, reduce(lambda out, layer: layer(out), layers, x))

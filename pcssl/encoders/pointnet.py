@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from pcssl import ops
 from pcssl.encoders.base import Encoder
-from pcssl.encoders.layers import LinearNorm, PooledLinear
+from pcssl.encoders.layers import LinearNorm, PooledLinear, Stack
 from pcssl.encoders.options import EncoderOptions
 
 
-def pooled_layers(widths: Sequence[int], bias: bool, last_slope: float = 0.0) -> nn.Sequential:
+def pooled_layers(widths: Sequence[int], bias: bool, last_slope: float = 0.0) -> Stack:
     """Pointwise layers from widths[0] channels on, the last of them max-pooled."""
     *inner, last = pairwise(widths)
-    return nn.Sequential(
+    return Stack(
         *(LinearNorm(*sizes, bias=bias) for sizes in inner), PooledLinear(*last, last_slope, bias)
     )
 
@@ -43,9 +43,7 @@ class TNet(nn.Module):
         super().__init__()
         self.size = size
         self.layers = pooled_layers([in_channels, 64, 128, 1024], bias=True)
-        self.dense = nn.Sequential(
-            LinearNorm(1024, 512, bias=True), LinearNorm(512, 256, bias=True)
-        )
+        self.dense = Stack(LinearNorm(1024, 512, bias=True), LinearNorm(512, 256, bias=True))
         self.matrix = nn.Linear(256, size * size)
         if start_as_identity:
             nn.init.zeros_(self.matrix.weight)

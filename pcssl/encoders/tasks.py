@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -72,16 +72,21 @@ class Head(nn.Module):
         self, per_cloud: Tensor, per_point: Sequence[Tensor] = (), draw: Draw | None = None
     ) -> Tensor:
         """With `per_point` features, each point gets its cloud's features followed by its own."""
-        x = per_cloud
-        for number, (layer, hidden) in enumerate(zip(self.hidden, self.shape.hidden, strict=True)):
-            assert isinstance(layer, LinearNorm)
-            drop = partial(dropout, rate=hidden.dropout * self.training, draw=draw, layer=number)
-            if number == 0 and per_point:
-                x = drop(layer.on_points(per_cloud, per_point))
-            elif hidden.drops_before_norm and self.training:
-                x = layer.with_step_before_norm(x, drop)
+        layers = cast(list[LinearNorm], list(self.hidden))
+        rates = [hidden.dropout * self.training for hidden in self.shape.hidden]
+        x, done = per_cloud, 0
+        if per_point:
+            # One operator runs the layers up to the first dropout, if they are frozen alike.
+            done = next((number for number, rate in enumerate(rates, 1) if rate), len(rates))
+            done = done if len({layer.norm.training for layer in layers}) == 1 else 1
+            x = layers[0].on_points(per_cloud, per_point, layers[1:done])
+            x = dropout(x, rates[done - 1], draw, done - 1)
+        for number in range(done, len(layers)):
+            drop = partial(dropout, rate=rates[number], draw=draw, layer=number)
+            if self.shape.hidden[number].drops_before_norm and self.training:
+                x = layers[number].with_step_before_norm(x, drop)
             else:
-                x = drop(layer(x))
+                x = drop(layers[number](x))
         logits = linear(x, self.last.weight)
         return logits + self.last.bias if self.shape.last_bias else logits
 

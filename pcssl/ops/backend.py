@@ -20,6 +20,55 @@ class Context(NamedTuple):
     allocate: Callable[[int], Tensor] | None = None
 
 
+class Rows(NamedTuple):
+    """A layer's input: the (M, K_i) `parts` side by side, after any activation, less `centre`.
+
+    Only a single part may have an activation. `offsets` (B, C) go with it to `dense`, which adds
+    each cloud's to its rows of the product.
+    """
+
+    parts: list[Tensor]
+    affine: Tensor | None = None
+    slope: float = 1.0
+    centre: Tensor | None = None
+    offsets: Tensor | None = None
+
+    def take(self, rows: slice) -> "Rows":
+        return self._replace(parts=[part[rows] for part in self.parts])
+
+
+class Upstream(NamedTuple):
+    """The `gradient` at a linear map's output or, given that output `y`, at its activation.
+
+    With `argmax` it is (B, 2C), at each cloud's largest and mean activations.
+    """
+
+    gradient: Tensor
+    y: Tensor | None = None
+    affine: Tensor | None = None
+    slope: float = 1.0
+    corrections: Tensor | None = None
+    argmax: Tensor | None = None
+
+
+class InputGradient(NamedTuple):
+    """Room for the gradients at Rows' `parts`, if wanted, and `offsets`.
+
+    Rows with an activation give its `sums`, as from `gradient_sums`.
+    """
+
+    parts: list[Tensor]
+    sums: Tensor | None = None
+    offsets: Tensor | None = None
+
+
+class Maxima(NamedTuple):
+    """Each group's largest `values`, and the first of its `rows` to reach them."""
+
+    values: Tensor
+    rows: Tensor
+
+
 class EdgeGraph(NamedTuple):
     """An edge's row is the activation of P_j + Q_i, less `centre`."""
 
@@ -64,31 +113,58 @@ class Backend(ABC):
         """Write a @ b to `out`, or add it. With `bfloat16` the factors may be rounded that far."""
 
     @abstractmethod
-    def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
-        """The maxima over points of x @ w, and the first points that reach them."""
+    def dense(
+        self, x: Rows, weight: Tensor, bfloat16: bool, y: Tensor, sums: Tensor | None = None
+    ) -> None:
+        """Write y = x weight^T, and the (2, C) `sums` of y and of its square."""
+
+    @abstractmethod
+    def dense_gradient(
+        self, x: Rows, weight: Tensor, upstream: Upstream, bfloat16: bool, at_x: InputGradient
+    ) -> Tensor:
+        """Write `at_x`, and return the weight's gradient."""
+
+    @abstractmethod
+    def product_max(
+        self, x: Rows, w: Tensor, bfloat16: bool, found: Maxima, scatter: Tensor | None
+    ) -> None:
+        """Write the maxima of x @ w over equal groups of rows.
+
+        `scatter` (K + 1, K) gets the sum of the rows' outer products, then that of the rows.
+        """
+
+    @abstractmethod
+    def product_max_gradient(
+        self, x: Rows, terms: RowGradient, at_weight: Tensor, at_x: InputGradient
+    ) -> None:
+        """Write `at_x`, and add the winners' rows to `at_weight`."""
+
+    @abstractmethod
+    def edge_activate(
+        self, pq: Tensor, neighbors: Tensor, affine: Tensor, slope: float, out: Tensor
+    ) -> None:
+        """Write the largest activation of P_j + Q_i over each point's edges."""
 
     @abstractmethod
     def edge_max(
-        self, graph: EdgeGraph, w: Tensor, bfloat16: bool, scatter: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """product_max over each point's rows. `scatter` is as in EdgeMax."""
+        self, graph: EdgeGraph, w: Tensor, bfloat16: bool, found: Maxima, scatter: Tensor | None
+    ) -> None:
+        """product_max over each point's rows."""
 
     @abstractmethod
     def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
         """The gated gradients summed at [P | Q]. The winners' rows are added to `at_weight`."""
 
-    def column_sums(self, rows: Tensor) -> Tensor:
-        sums = self.empty(2, rows.shape[-1], dtype=torch.float64)
-        self.launch("column_sums", rows.flatten(0, -2), sums)
-        return sums[0]
+    def normalized(self, y: Tensor, affine: Tensor, slope: float) -> Tensor:
+        out, rows = self.empty(*y.shape), (-1, y.shape[-1])
+        self.launch("normalize", y.view(rows), affine, slope, out.view(rows))
+        return out
 
-    def row_gradient(
-        self, x: Tensor, groups: slice, terms: RowGradient, out: Tensor, at_weight: Tensor
-    ) -> None:
-        """Write the gradient at x (G, n, K), these `groups` of all, and add to the weight's."""
-        self.matmul(x.flatten(0, 1), terms.mixing, out.flatten(0, 1), bfloat16=terms.bfloat16)
-        winners = terms.weight, terms.direct[groups], terms.argmax[groups]
-        self.launch("winner_gradient", x, *winners, terms.offset, out, at_weight)
+    def gradient_sums(self, y: Tensor, gradient: Tensor, affine: Tensor, slope: float) -> Tensor:
+        """The sums of g, the gradient before the activation, and of g (y - mean)."""
+        sums, rows = self.empty(2, y.shape[-1], dtype=torch.float64), (-1, y.shape[-1])
+        self.launch("gradient_sums", y.view(rows), gradient.view(rows), affine, slope, sums)
+        return sums
 
     def launch(self, primitive: str, *arguments: Any) -> None:
         getattr(self.module, primitive)(self.context(), *arguments)

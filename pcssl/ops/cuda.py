@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import product
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from pcssl.errors import PcsslError
-from pcssl.ops.backend import Backend, Context, EdgeGraph, RowGradient
+from pcssl.ops.backend import Context
+from pcssl.ops.composed import ComposedBackend
 
 REINSTALL = "run `pip install --force-reinstall --no-deps .` in pcssl's source folder"
 NOT_BUILT = (
@@ -24,15 +24,7 @@ NOT_BUILT = (
 )
 
 
-class _EdgePiece(NamedTuple):
-    graph: EdgeGraph
-    first: int  # within a cloud
-    clouds: slice
-    points: slice  # among those of all clouds
-    rows: Tensor
-
-
-class CudaBackend(Backend):
+class CudaBackend(ComposedBackend):
     def __init__(self, name: str, module: ModuleType, device: torch.device) -> None:
         super().__init__(name, module, device)
         # A tensor made in inference mode could not be cleared outside it.
@@ -61,54 +53,6 @@ class CudaBackend(Backend):
         # TensorFloat-32 rounds less than bfloat16, and needs no converted copy of the factors.
         with _product_precision("tf32" if bfloat16 else "ieee"):
             return torch.addmm(out, a, b, beta=int(add), out=out)
-
-    def product_max(self, x: Tensor, w: Tensor, bfloat16: bool) -> tuple[Tensor, Tensor]:
-        identity = w.new_zeros(3, w.shape[1])
-        identity[1].fill_(1)
-        pieces = self.pieces(len(x), x.shape[1] * w.shape[1])
-        scratch, maxima, argmax = self.empty(pieces[0].stop, x.shape[1], w.shape[1]), [], []
-        for piece in pieces:
-            y = scratch[: piece.stop - piece.start]
-            self.matmul(x[piece].flatten(0, 1), w, y.flatten(0, 1), bfloat16=bfloat16)
-            pooled, points = self.pool(y, identity, 1.0)
-            maxima.append(pooled[0] + 0 * pooled[1])  # the mean carries any NaN
-            argmax.append(points)
-        return torch.cat(maxima), torch.cat(argmax)
-
-    def _edge_pieces(self, graph: EdgeGraph) -> Iterator[_EdgePiece]:
-        """Several clouds, or a range of one cloud's points."""
-        (clouds, points, k), channels = graph.neighbors.shape, len(graph.centre)
-        groups = self.pieces(clouds, 2 * points * k * channels) if clouds else []
-        for group, part in product(groups, self.pieces(points, 2 * k * channels)):
-            span = slice(group.start * points + part.start, (group.stop - 1) * points + part.stop)
-            own = graph._replace(pq=graph.pq[group], neighbors=graph.neighbors[group, part])
-            rows = self.empty(span.stop - span.start, k, channels)
-            self.launch("edge_rows", own, part.start, rows)
-            yield _EdgePiece(own, part.start, group, span, rows)
-
-    def edge_max(
-        self, graph: EdgeGraph, w: Tensor, bfloat16: bool, scatter: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        maxima = self.empty(*graph.pq.shape[:2], w.shape[1])
-        argmax = self.empty(*maxima.shape, dtype=torch.int32)
-        if scatter is not None:
-            scatter.zero_()
-        for piece in self._edge_pieces(graph):
-            found = self.product_max(piece.rows, w, bfloat16)
-            maxima.flatten(0, 1)[piece.points], argmax.flatten(0, 1)[piece.points] = found
-            if scatter is not None:
-                rows = piece.rows.flatten(0, 1)
-                scatter[:-1].add_(self.matmul(rows.T, rows, self.empty(len(w), len(w))))
-                scatter[-1].add_(self.column_sums(rows))
-        return maxima, argmax
-
-    def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
-        out = torch.zeros_like(graph.pq)
-        for piece in self._edge_pieces(graph):
-            at_rows = self.empty(*piece.rows.shape)
-            self.row_gradient(piece.rows, piece.points, terms, at_rows, at_weight)
-            self.launch("edge_rows_gradient", piece.graph, piece.first, at_rows, out[piece.clouds])
-        return out
 
 
 _precision_lock = threading.Lock()

@@ -1,6 +1,7 @@
 """Two layers on every edge, then the maximum over neighbours: DGCNN's segmentation block."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,13 +10,10 @@ from pcssl.ops import portable
 from pcssl.ops.backend import EdgeGraph
 from pcssl.ops.backends import is_native
 from pcssl.ops.edge_conv import EdgeLayer, check_graph, edge_features
-from pcssl.ops.fused_layer import check_layer, register
+from pcssl.ops.fused_layer import Layer, check_layer, register
 from pcssl.ops.library import widened
-from pcssl.ops.linear_max import directed_weight, fake_maximum, observe, row_gradient
+from pcssl.ops.linear_max import fake_maximum, maximum, row_gradient, typical_activation
 from pcssl.ops.linear_norm import reference as linear_norm_reference
-from pcssl.ops.norm import NormParameters
-
-Layer = tuple[Tensor, NormParameters]
 
 
 def edge_block(x: Tensor, neighbors: Tensor, first: Layer, second: Layer) -> tuple[Tensor, ...]:
@@ -27,9 +25,6 @@ def edge_block(x: Tensor, neighbors: Tensor, first: Layer, second: Layer) -> tup
     check_graph(x, neighbors)
     check_layer(2 * x.shape[2], *first)
     check_layer(first[0].shape[0], *second)
-    one, two = first[1], second[1]
-    if (one.eps, one.slope, one.frozen is None) != (two.eps, two.slope, two.frozen is None):
-        raise ValueError("both layers must have the same eps and slope, and be frozen alike")
     x, neighbors = widened(x), neighbors.long()
     if is_native(x):
         return _call([x, neighbors], first, second)
@@ -39,9 +34,8 @@ def edge_block(x: Tensor, neighbors: Tensor, first: Layer, second: Layer) -> tup
 def reference(x: Tensor, neighbors: Tensor, first: Layer, second: Layer) -> tuple[Tensor, ...]:
     if portable.serves(first[1]):
         return portable.edge_block(x, neighbors, first, second)
-    hidden, first_statistics = linear_norm_reference(edge_features(x, neighbors), *first)
-    edges, second_statistics = linear_norm_reference(hidden, *second)
-    return edges.max(dim=2).values, first_statistics, second_statistics
+    edges, *statistics = linear_norm_reference(edge_features(x, neighbors), first, second)
+    return edges.max(dim=2).values, *statistics
 
 
 class _EdgeBlock(EdgeLayer):
@@ -49,27 +43,13 @@ class _EdgeBlock(EdgeLayer):
 
     def _graph(self, pq: Tensor) -> EdgeGraph:
         norm = self.stages[0].norm
-        # Within a deviation of the activations' mean, so that their scatter does not cancel.
-        centre = torch.nn.functional.leaky_relu(norm.beta, norm.slope) * norm.training
-        return EdgeGraph(pq, self.inputs[1], *norm.activation, centre)
+        return EdgeGraph(pq, self.inputs[1], *norm.activation, typical_activation(norm))
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
-        graph, last = self._graph(self.reduce_edges()[0]), self.stages[1]
-        width, edges = len(graph.centre), graph.neighbors.numel()
-        sums = (
-            self.backend.empty(width + 1, width, dtype=torch.float64)
-            if last.norm.training
-            else None
-        )
-        direction, directed = directed_weight(last)
-        winners, argmax = self.backend.edge_max(graph, directed, last.bfloat16, sums)
-        torch.addcmul((last.weight * graph.centre).sum(1), winners, direction, out=winners)
-        spread = []
-        if sums is not None:
-            rest = sums[-1] / max(1, edges)
-            scatter = sums[:-1] - sums[-1, :, None] * rest
-            spread = observe(last, edges, graph.centre + rest.float(), scatter.float())
-        return last.norm.apply(winners), [graph.pq, winners, argmax, *spread]
+        graph = self._graph(self.reduce_edges(None, None))
+        search, edges = partial(self.backend.edge_max, graph), graph.neighbors.numel()
+        out, saved = maximum(self.stages[1], search, graph.pq.shape[:2], edges, graph.centre)
+        return out, [graph.pq, *saved]
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
@@ -85,7 +65,7 @@ class _EdgeBlock(EdgeLayer):
             norm.affine[1].repeat(2),
         )
         # With no winner's gradient, EdgeConv's kernel gives the corrections alone.
-        nothing = backend.empty(self.cloud_pieces()[0].stop, pq.shape[1], len(norm.gamma)).zero_()
+        nothing = backend.empty(self.cloud_pieces[0].stop, pq.shape[1], len(norm.gamma)).zero_()
         no_slots = nothing.byte()
 
         def write_gradient(piece: slice, out: Tensor) -> None:
@@ -101,9 +81,7 @@ class _EdgeBlock(EdgeLayer):
         rows, mean = pq.flatten(0, 1), self.stages[0].norm.affine[0]
         pivot = rows[:1, : len(mean)].sum(0)
         linear = torch.cat([pivot, mean - pivot]).repeat(3, 1)  # with slope 1, only the mean counts
-        sums = self.backend.empty(2, 2 * len(mean), dtype=torch.float64)
-        self.backend.launch("gradient_sums", rows, gathered.flatten(0, 1), linear, 1.0, sums)
-        at_p, at_q = sums.chunk(2, dim=1)
+        at_p, at_q = self.backend.gradient_sums(rows, gathered, linear, 1.0).chunk(2, dim=1)
         return torch.stack([at_q[0], at_p[1] + at_q[1]])
 
     @staticmethod

@@ -1,11 +1,13 @@
 """EdgeConv with exact BatchNorm, and no tensor with a value per edge."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from pcssl.ops import portable
+from pcssl.ops.backend import InputGradient, Rows, Upstream
 from pcssl.ops.backends import is_native
 from pcssl.ops.fused_layer import FusedLayer, check_layer, register
 from pcssl.ops.library import require_shape, widened
@@ -55,7 +57,7 @@ def reference(
 ) -> tuple[Tensor, Tensor]:
     if portable.serves(norm):
         return portable.edge_conv(x, neighbors, weight, norm)
-    edges, statistics = linear_norm_reference(edge_features(x, neighbors), weight, norm)
+    edges, statistics = linear_norm_reference(edge_features(x, neighbors), (weight, norm))
     return edges.max(dim=2).values, statistics
 
 
@@ -65,46 +67,58 @@ class EdgeLayer(FusedLayer):
     With weight = [W1 | W2], an edge's value is P_j + Q_i: P = x W1^T and Q = x (W2 - W1)^T.
     """
 
+    @cached_property
     def _point_weight(self) -> Tensor:
         on_difference, on_own = self.stages[0].weight.chunk(2, dim=1)
         return torch.cat([on_difference, on_own - on_difference])
 
+    @cached_property
     def cloud_pieces(self) -> list[slice]:
         clouds, points, _ = self.inputs[0].shape
-        return self.backend.pieces(clouds, points * 2 * len(self.stages[0].weight))
+        return self.backend.pieces(clouds, points * len(self._point_weight))
 
-    def reduce_edges(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Observe the edges' statistics, and return [P | Q], the winners and their slots."""
-        (x, neighbors), stage, backend = self.inputs, self.stages[0], self.backend
-        shape = *x.shape[:2], len(stage.weight)
-        transposed, gamma = self._point_weight().T.contiguous(), stage.norm.gamma.contiguous()
-        pq = backend.empty(*shape[:2], 2 * shape[2])
-        winners, slots = backend.empty(*shape), backend.empty(*shape, dtype=torch.uint8)
-        pieces = self.cloud_pieces()
-        sums = stage.norm.new_sums(len(pieces))
-        for piece, piece_sums in zip(pieces, sums, strict=True):
-            stage.matmul(x[piece], transposed, pq[piece])
-            results = winners[piece], slots[piece], piece_sums
-            backend.launch("edge_reduce", pq[piece], neighbors[piece], gamma, *results)
-        stage.norm.observe_sums(neighbors.numel(), sums)
-        return pq, winners, slots
+    def room_for_pq(self, clouds: int) -> Tensor:
+        return self.backend.empty(clouds, self.inputs[0].shape[1], len(self._point_weight))
+
+    def map_points(self, piece: slice, out: Tensor) -> Tensor:
+        """Write [P | Q] of these clouds."""
+        x, bfloat16 = Rows([self.inputs[0][piece].flatten(0, 1)]), self.stages[0].bfloat16
+        self.backend.dense(x, self._point_weight, bfloat16, out.flatten(0, 1))
+        return out
+
+    def reduce_edges(self, winners: Tensor | None, slots: Tensor | None) -> Tensor:
+        """Return [P | Q]. The BatchNorm takes the edges' statistics."""
+        neighbors, norm = self.inputs[1], self.stages[0].norm
+        pq, sums = self.room_for_pq(len(neighbors)), norm.new_sums(len(self.cloud_pieces))
+        for piece, piece_sums in zip(self.cloud_pieces, sums, strict=True):
+            given = self.map_points(piece, pq[piece]), neighbors[piece], norm.gamma.contiguous()
+            results = (None if each is None else each[piece] for each in (winners, slots))
+            if norm.training or winners is not None:
+                self.backend.launch("edge_reduce", *given, *results, piece_sums)
+        if norm.training:
+            norm.observe_sums(neighbors.numel(), sums.sum(0))
+        return pq
 
     def back_from_points(
         self, write_gradient: Callable[[slice, Tensor], None], needs_input: bool
     ) -> list[Tensor]:
         """Finish the backward pass. write_gradient(piece, out) gives the gradient at [P | Q]."""
         x, stage, backend = self.inputs[0], self.stages[0], self.backend
-        point_weight, pieces = self._point_weight(), self.cloud_pieces()
         x_gradients = [backend.empty(*x.shape)] if needs_input else []
-        transposed = backend.empty(*point_weight.T.shape)
-        scratch = backend.empty(pieces[0].stop, x.shape[1], len(point_weight))
-        for piece in pieces:
+        scratch, total = self.room_for_pq(self.cloud_pieces[0].stop), None
+        for piece in self.cloud_pieces:
             at_pq = scratch[: piece.stop - piece.start]
             write_gradient(piece, at_pq)
-            stage.add_weight_gradient(x[piece], at_pq, transposed, piece.start == 0)
-            if needs_input:
-                stage.matmul(at_pq, point_weight, x_gradients[0][piece])
-        of_p, of_q = transposed.T.chunk(2)
+            at_weight = backend.dense_gradient(
+                Rows([x[piece].flatten(0, 1)]),
+                self._point_weight,
+                Upstream(at_pq.flatten(0, 1)),
+                stage.bfloat16,
+                InputGradient([each[piece].flatten(0, 1) for each in x_gradients]),
+            )
+            total = at_weight if total is None else total.add_(at_weight)
+        assert total is not None
+        of_p, of_q = total.chunk(2)
         stage.weight_gradient = torch.cat([of_p - of_q, of_q], dim=1)
         return x_gradients
 
@@ -113,8 +127,17 @@ class _EdgeConv(EdgeLayer):
     name = "edge_conv"
 
     def forward(self) -> tuple[Tensor, list[Tensor]]:
-        pq, winners, slots = self.reduce_edges()
-        return self.stages[0].norm.apply(winners), [pq, winners, slots]
+        neighbors, norm, backend = self.inputs[1], self.stages[0].norm, self.backend
+        winners = backend.empty(*neighbors.shape[:2], len(norm.gamma))
+        if norm.training or self.keep:
+            slots = backend.empty(*winners.shape, dtype=torch.uint8)
+            pq = self.reduce_edges(winners, slots)
+            return norm.apply(winners), [pq, winners, slots]
+        scratch = self.room_for_pq(self.cloud_pieces[0].stop)
+        for piece in self.cloud_pieces:
+            pq = self.map_points(piece, scratch[: piece.stop - piece.start])
+            backend.edge_activate(pq, neighbors[piece], *norm.activation, winners[piece])
+        return winners, []
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool

@@ -8,9 +8,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from pcssl.ops.backend import InputGradient, Rows, Upstream
 from pcssl.ops.backends import backend_of
 from pcssl.ops.library import define
 from pcssl.ops.norm import Normalization, NormParameters
+
+Layer = tuple[Tensor, NormParameters]
 
 # Narrower inputs are coordinates, which bfloat16 would blur, and their products cost nothing.
 _FEWEST_ROUNDED_CHANNELS = 32
@@ -26,26 +29,31 @@ class Stage:
         self.norm = Normalization(self.backend, norm)
         self.bfloat16 = bfloat16 and weight.shape[1] >= _FEWEST_ROUNDED_CHANNELS
 
-    def matmul(self, a: Tensor, b: Tensor, out: Tensor, add: bool = False) -> Tensor:
-        """a @ b into `out`, over all leading axes of a."""
-        self.backend.matmul(
-            a.flatten(0, -2), b, out.flatten(0, -2), add=add, bfloat16=self.bfloat16
-        )
-        return out
+    def dense(self, x: Rows) -> Tensor:
+        """y = x W^T, whose statistics the BatchNorm takes."""
+        y = self.backend.empty(len(x.parts[0]), len(self.weight))
+        sums = self.norm.new_sums() if self.norm.training else None
+        self.backend.dense(x, self.weight, self.bfloat16, y, sums)
+        if sums is not None:
+            self.norm.observe_sums(len(y), sums)
+        return y
 
-    def add_weight_gradient(self, x: Tensor, y_gradient: Tensor, out: Tensor, first: bool) -> None:
-        """Accumulate the transposed gradient of w in y = x w^T, a piece at a time."""
-        self.matmul(x.flatten(0, -2).T, y_gradient.flatten(0, -2), out, add=not first)
+    def differentiate(self, upstream: Upstream, x: Rows, at_x: InputGradient) -> None:
+        given = x, self.weight, upstream, self.bfloat16
+        self.weight_gradient = self.backend.dense_gradient(*given, at_x)
 
 
 class FusedLayer(ABC):
-    """One forward or backward pass, composed from a back end's primitives."""
+    """One forward or backward pass, composed from a back end's primitives.
+
+    Without `keep` no backward pass follows, and forward may leave out what only that needs.
+    """
 
     name: ClassVar[str]
 
-    def __init__(self, inputs: Sequence[Tensor], stages: Sequence[Stage]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], stages: Sequence[Stage], keep: bool) -> None:
         self.inputs, self.stages = [tensor.contiguous() for tensor in inputs], stages
-        self.backend = stages[0].backend
+        self.backend, self.keep = stages[0].backend, keep
 
     @abstractmethod
     def forward(self) -> tuple[Tensor, list[Tensor]]:
@@ -77,12 +85,18 @@ def check_layer(in_features: int, weight: Tensor, norm: NormParameters) -> None:
 
 
 def _stages(
-    parameters: list[Tensor], frozen: list[Tensor], eps: float, slope: float, bfloat16: bool
+    parameters: list[Tensor],
+    frozen: list[Tensor],
+    eps: list[float],
+    slope: list[float],
+    bfloat16: bool,
 ) -> list[Stage]:
     stages = zip(parameters[::3], parameters[1::3], parameters[2::3], strict=True)
     return [
         Stage(
-            weight, NormParameters(gamma, beta, frozen[i] if frozen else None, eps, slope), bfloat16
+            weight,
+            NormParameters(gamma, beta, frozen[i] if frozen else None, eps[i], slope[i]),
+            bfloat16,
         )
         for i, (weight, gamma, beta) in enumerate(stages)
     ]
@@ -100,28 +114,29 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
         inputs: list[Tensor],
         parameters: list[Tensor],
         frozen: list[Tensor],
-        eps: float,
-        slope: float,
+        eps: list[float],
+        slope: list[float],
         bfloat16: bool,
+        keep: bool,
     ) -> tuple[Tensor, list[Tensor]]:
         stages = _stages(parameters, frozen, eps, slope, bfloat16)
-        out, saved = layer(inputs, stages).forward()
-        return out, [stage.norm.statistics for stage in stages] + saved
+        out, saved = layer(inputs, stages, keep).forward()
+        return out, [stage.norm.statistics for stage in stages] + saved * keep
 
     def fake_forward(
-        inputs: list[Tensor], parameters: list[Tensor], frozen: list[Tensor], *_: Any
+        inputs: list[Tensor], parameters: list[Tensor], frozen: list[Tensor], *options: Any
     ) -> tuple[Tensor, list[Tensor]]:
         out, saved = layer.fake(inputs, parameters[::3], not frozen)
         return out, [
             w.new_empty(3, w.shape[0], dtype=torch.float64) for w in parameters[::3]
-        ] + saved
+        ] + saved * options[-1]
 
     def backward(
         inputs: list[Tensor],
         parameters: list[Tensor],
         frozen: list[Tensor],
-        eps: float,
-        slope: float,
+        eps: list[float],
+        slope: list[float],
         bfloat16: bool,
         saved: list[Tensor],
         gradient: Tensor,
@@ -130,7 +145,7 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
         stages = _stages(parameters, frozen, eps, slope, bfloat16)
         for stage, statistics in zip(stages, saved, strict=False):
             stage.norm.statistics = statistics
-        run = layer(inputs, stages)
+        run = layer(inputs, stages, keep=True)
         at_inputs = run.backward(gradient.contiguous(), saved[len(stages) :], needs_input)
         at_stages = [
             (s.weight_gradient, s.norm.gamma_gradient, s.norm.beta_gradient) for s in stages
@@ -147,7 +162,7 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         lists = *inputs[:3], output[1]
-        ctx.lengths, ctx.options = [len(tensors) for tensors in lists], inputs[3:]
+        ctx.lengths, ctx.options = [len(tensors) for tensors in lists], inputs[3:-1]
         ctx.save_for_backward(*(tensor for tensors in lists for tensor in tensors))
         ctx.mark_non_differentiable(*output[1])
         ctx.set_materialize_grads(False)
@@ -167,23 +182,25 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
                 any(ctx.needs_input_grad[0]),
             )
         padded = [*at_inputs, *[None] * (len(inputs) - len(at_inputs))]
-        return padded, at_parameters, [None] * len(frozen), None, None, None
+        return padded, at_parameters, [None] * len(frozen), None, None, None, None
 
     operator = define(
         layer.name, forward, fake_forward, backward=differentiate, setup_context=setup_context
     )
 
-    def call(
-        inputs: Sequence[Tensor], *stages: tuple[Tensor, NormParameters]
-    ) -> tuple[Tensor, ...]:
-        device_type, last = inputs[0].device.type, stages[-1][1]
+    def call(inputs: Sequence[Tensor], *stages: Layer) -> tuple[Tensor, ...]:
+        device_type = inputs[0].device.type
         bfloat16 = (
             torch.is_autocast_enabled(device_type)
             and torch.get_autocast_dtype(device_type) == torch.bfloat16
         )
         parameters = [t.float() for weight, norm in stages for t in (weight, norm.gamma, norm.beta)]
         frozen = [norm.frozen for _, norm in stages if norm.frozen is not None]
-        out, saved = operator(list(inputs), parameters, frozen, last.eps, last.slope, bfloat16)
+        if len(frozen) not in (0, len(stages)):
+            raise ValueError("the layers of one call must be frozen alike")
+        eps, slope = [n.eps for _, n in stages], [float(n.slope) for _, n in stages]
+        keep = torch.is_grad_enabled() and any(t.requires_grad for t in (*inputs, *parameters))
+        out, saved = operator(list(inputs), parameters, frozen, eps, slope, bfloat16, keep)
         return out, *saved[: len(stages)]
 
     return call

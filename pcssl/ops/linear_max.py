@@ -4,35 +4,58 @@ The statistics of y, and what they add to every row's gradient, follow from the 
 scatter matrix of the narrow x. Rows may be given less a constant `centre`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from pcssl.ops.backend import RowGradient
+from pcssl import distributed
+from pcssl.ops.backend import Maxima, RowGradient
 from pcssl.ops.fused_layer import Stage
+from pcssl.ops.norm import Normalization
+
+# A back end's product_max or edge_max, with its rows.
+Search = Callable[[Tensor, bool, Maxima, Tensor | None], None]
 
 
-def _mapped(stage: Stage, row: Tensor) -> Tensor:
-    return (stage.weight * row).sum(1, dtype=torch.float64)
+def typical_activation(norm: Normalization) -> Tensor:
+    """Within a deviation of the activations' mean, so that their scatter does not cancel."""
+    return torch.nn.functional.leaky_relu(norm.beta, norm.slope) * norm.training
 
 
-def directed_weight(stage: Stage) -> tuple[Tensor, Tensor]:
-    """Each channel's sign, and W^T times it: the largest such y has the largest activation."""
+def _scaled(stage: Stage, matrix: Tensor, factors: Tensor) -> Tensor:
+    return torch.mul(matrix, factors, out=stage.backend.empty(*matrix.shape))
+
+
+def maximum(
+    stage: Stage, search: Search, groups: Sequence[int], rows: int, centre: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
+    """Each group's largest activations, and what row_gradient needs."""
+    backend, weight, (outputs, inputs) = stage.backend, stage.weight, stage.weight.shape
+    # Where gamma is negative, the smallest y has the largest activation.
     direction = torch.where(stage.norm.gamma < 0, -1.0, 1.0).float()
-    return direction, (stage.weight.T * direction).contiguous()
-
-
-def observe(stage: Stage, rows: int, mean: Tensor, scatter: Tensor) -> list[Tensor]:
-    """Set the statistics from those of x, and return what row_gradient needs of them."""
-    spread = stage.backend.matmul(stage.weight, scatter, stage.backend.empty(*stage.weight.shape))
-    deviations = (spread * stage.weight).sum(1, dtype=torch.float64)
-    stage.norm.observe(rows, _mapped(stage, mean), deviations)
-    return [mean, spread]
+    winners = backend.empty(*groups, outputs)
+    found = Maxima(winners, backend.empty(*groups, outputs, dtype=torch.int32))
+    sums = backend.empty(inputs + 1, inputs, dtype=torch.float64) if stage.norm.training else None
+    search(_scaled(stage, weight, direction[:, None]).T, stage.bfloat16, found, sums)
+    if centre is None:
+        winners.mul_(direction)
+    else:
+        torch.addcmul(weight @ centre, winners, direction, out=winners)
+    saved = [*found]
+    if sums is not None:
+        rest = sums[-1] / max(1, rows)
+        scatter = (sums[:-1] - sums[-1, :, None] * rest).float()
+        mean = rest.float() if centre is None else centre + rest.float()
+        spread = backend.matmul(weight, scatter, backend.empty(outputs, inputs))
+        deviations = _scaled(stage, spread, weight).sum(1)
+        stage.norm.observe(rows, (weight @ mean).double(), deviations.double())
+        saved += [mean, spread]
+    return stage.norm.apply(winners), saved
 
 
 def row_gradient(
-    stage: Stage, gradient: Tensor, saved: Sequence[Tensor], rows: int, centre: Tensor
+    stage: Stage, gradient: Tensor, saved: Sequence[Tensor], rows: int, centre: Tensor | None
 ) -> RowGradient:
     """Start the backward pass. The weight's gradient still lacks the winning rows' share."""
     backend, norm, weight = stage.backend, stage.norm, stage.weight
@@ -40,26 +63,34 @@ def row_gradient(
     corrections = norm.corrections(norm.gradient_sums(winners, gradient))
     constant, per_deviation = corrections.unbind()
     direct = backend.empty(*winners.shape)
-    norm.input_gradient(winners, gradient, torch.zeros_like(corrections), direct)
+    no_corrections = torch.zeros_like(corrections)
+    backend.launch(
+        "normalize_gradient", winners, gradient, *norm.activation, no_corrections, direct
+    )
+    centre = weight.new_zeros(weight.shape[1]) if centre is None else centre
 
     def correction_at(row: Tensor) -> Tensor:
-        return constant + per_deviation * (_mapped(stage, row) - norm.statistics[1]).float()
+        return constant + per_deviation * (weight @ row - norm.statistics[1]).float()
 
     mixing = backend.empty(len(centre), len(centre))
-    backend.matmul(weight.T, weight * -per_deviation[:, None], mixing)
-    offset = (correction_at(centre)[:, None] * weight).sum(0).neg_()
-    stage.weight_gradient = torch.zeros_like(weight)
+    backend.matmul(weight.T, _scaled(stage, weight, -per_deviation[:, None]), mixing)
+    offset = -correction_at(centre) @ weight
     if norm.training:
         mean, spread = saved[2:]
+        stage.weight_gradient = _scaled(stage, spread, -per_deviation[:, None])
         stage.weight_gradient.addr_(correction_at(mean), mean - centre, alpha=-rows)
-        stage.weight_gradient.addcmul_(per_deviation[:, None], spread, value=-1)
+        if distributed.world_size() > 1:
+            # The centre's share, which is zero over a whole batch only if all ranks have the same.
+            stage.weight_gradient.addr_(direct.sum(0) - rows * correction_at(mean), centre)
+    else:
+        stage.weight_gradient = torch.zeros_like(weight)
     return RowGradient(weight, direct, argmax, mixing, offset, stage.bfloat16)
 
 
 def fake_maximum(
     groups: Sequence[int], weight: Tensor, training: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """The output, and the winners, their rows and what `observe` returns."""
+    """As `maximum` returns them."""
     shape = *groups, weight.shape[0]
     saved = [weight.new_empty(shape), weight.new_empty(shape, dtype=torch.int32)]
     spread = [weight.new_empty(weight.shape[1]), weight.new_empty(weight.shape)]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pcssl import distributed
-from pcssl.ops.backend import Backend
+from pcssl.ops.backend import Backend, Upstream
 
 
 class NormParameters(NamedTuple):
@@ -65,20 +65,19 @@ class Normalization:
         if norm.frozen is not None:
             self.statistics = frozen_statistics(norm.frozen).double()
 
-    def new_sums(self, pieces: int) -> Tensor:
-        """Room for each piece's two sums per channel."""
-        return self.backend.empty(pieces, 2, len(self.gamma), dtype=torch.float64)
+    def new_sums(self, *pieces: int) -> Tensor:
+        """Room for two sums per channel."""
+        return self.backend.empty(*pieces, 2, len(self.gamma), dtype=torch.float64)
 
     def observe(self, rows: int, mean: Tensor, deviations: Tensor) -> None:
         """Take this process's mean and sum of squared deviations."""
         self.statistics = _batch_statistics(rows, mean, deviations.clamp_min(0))
 
     def observe_sums(self, rows: int, sums: Tensor) -> None:
-        """Take the pieces' sums of y and of its square, unless the statistics are frozen."""
-        if self.training:
-            total, squares = sums.sum(0)
-            mean = total / max(1, rows)
-            self.observe(rows, mean, squares - total * mean)
+        """Take the sums of y and of its square."""
+        total, squares = sums
+        mean = total / max(1, rows)
+        self.observe(rows, mean, squares - total * mean)
 
     @cached_property
     def _inverse_deviation(self) -> Tensor:
@@ -96,16 +95,10 @@ class Normalization:
         return self.affine, self.slope
 
     def apply(self, y: Tensor) -> Tensor:
-        out = self.backend.empty(*y.shape)
-        self.backend.launch("normalize", y.flatten(0, -2), *self.activation, out.flatten(0, -2))
-        return out
+        return self.backend.normalized(y, *self.activation)
 
     def gradient_sums(self, y: Tensor, gradient: Tensor) -> Tensor:
-        """The sums of g, the gradient before the activation, and of g (y - mean)."""
-        sums = self.new_sums(1)[0]
-        rows = y.flatten(0, -2), gradient.flatten(0, -2)
-        self.backend.launch("gradient_sums", *rows, *self.activation, sums)
-        return sums
+        return self.backend.gradient_sums(y, gradient, *self.activation)
 
     def corrections(self, sums: Tensor) -> Tensor:
         """The (2, C) terms b and a of the gradient at y: scale * g - b - a * (y - mean).
@@ -121,8 +114,5 @@ class Normalization:
         terms[1] *= inverse.square()
         return terms.float()
 
-    def input_gradient(
-        self, y: Tensor, gradient: Tensor, corrections: Tensor, out: Tensor
-    ) -> Tensor:
-        self.backend.launch("normalize_gradient", y, gradient, *self.activation, corrections, out)
-        return out
+    def upstream(self, y: Tensor, gradient: Tensor, sums: Tensor) -> Upstream:
+        return Upstream(gradient, y, *self.activation, self.corrections(sums))

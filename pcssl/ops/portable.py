@@ -69,9 +69,9 @@ def edge_block(
     first: tuple[Tensor, NormParameters],
     second: tuple[Tensor, NormParameters],
 ) -> tuple[Tensor, ...]:
-    slope = first[1].slope
     matrix, bias, first_statistics = _folded(*first)
     p, q = _edge_terms(x, neighbors, matrix)
-    hidden = leaky_relu(p + (q + bias)[:, :, None], slope)
+    hidden = leaky_relu(p + (q + bias)[:, :, None], first[1].slope)
     matrix, bias, second_statistics = _folded(*second)
-    return leaky_relu((hidden @ matrix).amax(2) + bias, slope), first_statistics, second_statistics
+    out = leaky_relu((hidden @ matrix).amax(2) + bias, second[1].slope)
+    return out, first_statistics, second_statistics

@@ -60,7 +60,7 @@ def test_the_cuda_sources_pass():
     [
         ("knn", "knn"),
         ("edge_max_gradient", "edge_block"),
-        ("pool_gradient", "pooled_linear_max_mean"),
+        ("pool", "pooled_linear_max_mean"),
         ("invariance", "invariance"),
         ("mixed_moments_gradient", "mixed_moments"),
         ("views", "views"),

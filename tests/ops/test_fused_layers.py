@@ -11,28 +11,46 @@ from pcssl import ops
 from tests.ops.cases import assert_near, normal, with_repeats
 
 
-def edge_block(x, neighbors, weight, norm):
-    """The second stage's parameters derive from the first's, so all gradients are compared."""
+def two_layers(operator, inputs, weight, norm):
+    """The second layer's parameters derive from the first's, so all gradients are compared."""
     mixing = normal(weight.shape[1], len(weight), seed=9).to(weight) / len(weight) ** 0.5
-    with torch.autocast(x.device.type, enabled=False):
+    with torch.autocast(weight.device.type, enabled=False):
         second_weight = (weight @ mixing + normal(len(weight), len(weight), seed=8).to(weight))[1:]
     frozen = None if norm.frozen is None else norm.frozen[:, 1:]
     second = norm._replace(gamma=norm.beta[1:], beta=norm.gamma[1:], frozen=frozen)
     if len(weight) == 1:
         second_weight, second = weight[:, :1], norm
-    out, *statistics = ops.edge_block(x, neighbors, (weight, norm), (second_weight, second))
+    out, *statistics = operator(*inputs, (weight, norm), (second_weight, second))
     return out, torch.cat(statistics, dim=1)
 
 
+def stacked(operator, **options):
+    def call(x, first, second):
+        return operator(thirds(x), *second, before=[first], **options)
+
+    return lambda x, _, weight, norm: two_layers(call, [x], weight, norm)
+
+
+def thirds(x):
+    return x.tensor_split(min(3, x.shape[2]), dim=2)
+
+
+def with_offsets(x, _, weight, norm):
+    offsets = x[:, :, 0].sin().mean(1, keepdim=True) * norm.gamma
+    return ops.linear_norm(x, weight, norm, offsets=offsets)
+
+
 LAYERS = {
-    "edge_block": edge_block,
+    "edge_block": lambda x, graph, *layer: two_layers(ops.edge_block, [x, graph], *layer),
     "linear_norm": lambda x, _, weight, norm: ops.linear_norm(x, weight, norm),
     "edge_conv": ops.edge_conv,
     "max": lambda x, _, weight, norm: ops.pooled_linear(x, weight, norm),
     "max-mean": lambda x, _, weight, norm: ops.pooled_linear(x, weight, norm, "max-mean"),
-    "parts": lambda x, _, weight, norm: ops.pooled_linear(
-        x.tensor_split(min(3, x.shape[2]), dim=2), weight, norm, "max-mean"
-    ),
+    "parts": lambda x, _, weight, norm: ops.pooled_linear(thirds(x), weight, norm, "max-mean"),
+    "offsets": with_offsets,
+    "stacked": stacked(ops.linear_norm),
+    "stacked max": stacked(ops.pooled_linear),
+    "stacked max-mean": stacked(ops.pooled_linear, pooling="max-mean"),
 }
 every_layer = pytest.mark.parametrize("layer", LAYERS)
 
@@ -61,7 +79,8 @@ class Case(NamedTuple):
         norm = ops.NormParameters(gamma, beta, frozen, slope=self.slope)
         neighbors = ops.knn(self.x.double(), min(self.k, x.shape[1])).to(device)
         out, statistics = LAYERS[self.layer](x, neighbors, weight, norm)
-        out.backward(normal(*out.shape, seed=self.seed + 5).to(out))
+        if torch.is_grad_enabled():
+            out.backward(normal(*out.shape, seed=self.seed + 5).to(out))
         results = dict(zip(("count", "mean", "variance"), statistics, strict=True))
         return {"out": out, **results, **{name: leaf.grad for name, leaf in leaves.items()}}
 
@@ -111,6 +130,34 @@ def test_in_small_pieces(backend, monkeypatch, layer, frozen, size):
 def test_any_thread_count(cpu_backend, set_threads, layer, threads):
     set_threads(threads)
     Case(layer, normal(1, 700, 9, seed=1), 70).check(cpu_backend)
+
+
+@every_layer
+def test_large_layers(cpu_backend, set_threads, layer):
+    """Several blocks of rows and slabs of channels, in the format that only large layers take."""
+    set_threads(2)
+    Case(layer, normal(3, 97, 133), 290, k=3, slope=1.0).check(cpu_backend, 5e-5)
+
+
+@every_layer
+@pytest.mark.parametrize("frozen", [False, True])
+def test_without_gradients_the_result_is_the_same(backend, monkeypatch, layer, frozen):
+    monkeypatch.setattr(backend, "piece_bytes", lambda: 12_000)
+    case = Case(layer, normal(5, 30, 11), 40, frozen=frozen)
+    with torch.no_grad():
+        found = case.run(torch.float32, backend.device)
+    assert torch.equal(found["out"], case.run(torch.float32, backend.device)["out"])
+
+
+@every_layer
+def test_a_frozen_cloud_gives_the_same_bits_in_any_batch(cpu_backend, set_threads, layer):
+    x = normal(3, 53, 130)
+    with torch.no_grad():
+        set_threads(3)
+        together = Case(layer, x, 260, frozen=True).run(torch.float32)["out"]
+        set_threads(1)
+        alone = Case(layer, x[1:2], 260, frozen=True).run(torch.float32)["out"]
+    assert torch.equal(alone[0], together[1])
 
 
 @every_layer

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pcssl import ops
+from pcssl.ops.backend import Maxima, Rows
 from tests.ops.cases import assert_near, normal
 
 
@@ -41,10 +42,59 @@ def test_an_empty_inner_dimension_gives_zeros(cpu_backend):
     assert torch.equal(found, torch.zeros(3, 4))
 
 
+def room_for_maxima(backend, *shape):
+    return Maxima(backend.empty(*shape), backend.empty(*shape, dtype=torch.int32))
+
+
+@given(
+    sizes=st.tuples(
+        st.integers(1, 4), st.integers(1, 400), st.integers(1, 140), st.integers(1, 300)
+    ),
+    threads=st.integers(1, 5),
+)
+def test_product_max_whichever_way_threads_cut_the_clouds(cpu_backend, set_threads, sizes, threads):
+    set_threads(threads)
+    clouds, points, depth, channels = sizes
+    x, w = (normal(clouds * points, depth) * 2).round(), normal(depth, channels, seed=1).round()
+    found, scatter = room_for_maxima(cpu_backend, clouds, channels), torch.empty(depth + 1, depth)
+    cpu_backend.product_max(Rows([x]), w, False, found, scatter := scatter.double())
+    expected = (x @ w).view(clouds, points, -1).max(dim=1)
+    assert torch.equal(found.values, expected.values)
+    assert torch.equal(found.rows.long(), expected.indices)
+    assert torch.equal(scatter.float(), torch.cat([x.T @ x, x.sum(0, keepdim=True)]))
+
+
+def dense(backend, x, weight):
+    y = torch.empty(len(x), len(weight))
+    backend.dense(Rows([x]), weight, False, y)
+    return y
+
+
+@pytest.mark.parametrize("depth", [128, 131, 514])
+def test_a_large_layer_is_accurate_at_any_scale_of_a_row_or_channel(cpu_backend, depth):
+    """On AMD's processors it adds rows to weights, which is only safe once both are scaled."""
+    x = normal(41, depth).relu() * torch.logspace(-15, 15, 41)[:, None]
+    weight = normal(257, depth, seed=1) * torch.logspace(-8, 8, 257)[:, None]
+    x[3], weight[5] = 0, 0
+    error = dense(cpu_backend, x, weight) - x.double() @ weight.double().T
+    assert (error.abs() <= 1e-6 * x.double().norm(dim=1)[:, None] * weight.norm(dim=1)).all()
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_bad_value_spoils_its_own_row_of_a_large_layer_alone(cpu_backend, bad):
+    x, weight = normal(20, 128), normal(256, 128, seed=1)
+    clean = dense(cpu_backend, x, weight)
+    x[7, 9] = bad
+    found, others = dense(cpu_backend, x, weight), torch.arange(20) != 7
+    assert not found[7].isfinite().any()
+    assert torch.equal(found[others], clean[others])
+
+
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_product_max_takes_the_first_of_equal_points(backend, bfloat16):
     x, w = (normal(3, 205, 33) * 2).round(), normal(33, 70, seed=1).round()
-    maxima, argmax = backend.product_max(x.to(backend.device), w.to(backend.device), bfloat16)
+    rows, (maxima, argmax) = x.flatten(0, 1).to(backend.device), room_for_maxima(backend, 3, 70)
+    backend.product_max(Rows([rows]), w.to(rows), bfloat16, Maxima(maxima, argmax), None)
     expected = (x @ w).max(dim=1)
     assert torch.equal(maxima.cpu(), expected.values)
     assert torch.equal(argmax.cpu().long(), expected.indices)

@@ -28,9 +28,10 @@ def layer_arguments(inputs, features, frozen, stages=1):
         inputs,
         parameters,
         [normal(2, 7).abs() for _ in range(stages * frozen)],
-        1e-5,
-        0.2,
+        [1e-5] * stages,
+        [0.2] * stages,
         False,
+        True,
     )
 
 
@@ -42,6 +43,10 @@ def samples():
         yield "edge_block", layer_arguments([leaf(2, 9, 4), graph], 8, frozen, stages=2)
         yield "pooled_linear_max", layer_arguments([leaf(2, 9, 4)], 4, frozen)
         yield "pooled_linear_max_mean", layer_arguments([leaf(2, 9, 4), leaf(2, 9, 1)], 5, frozen)
+    offset_inputs = [leaf(2, 9, 3), leaf(2, 9, 1), leaf(2, 7)]
+    yield "linear_norm", layer_arguments(offset_inputs, 4, False, stages=2)
+    for name in ("pooled_linear_max", "pooled_linear_max_mean"):
+        yield name, layer_arguments([leaf(2, 9, 4)], 4, False, stages=2)
     yield "uniform", (3, torch.tensor(1), 16, 5)
     yield "linear", (leaf(5, 3), leaf(3, 4))
     yield "dropout", (leaf(2, 3, 5), 0.5, torch.tensor(1), 3, 64, 0)

@@ -1,0 +1,95 @@
+// The sum of rows' outer products, from which a max-pooled layer gets its statistics.
+#pragma once
+
+#include "matmul/tile.h"
+#include "norm/norm_cpu.h"
+
+namespace pcssl {
+
+// Adds to the lower triangle of (K + 1, K) totals, and the rows' sum to their last row.
+class Scatter {
+ public:
+  Scatter(Index width, double* totals)
+      : width_(width), stride_(round_up(width, kPanel)), totals_(totals) {
+    thread_local Scratch<float> scratch;
+    if (!totals) return;
+    running_ = scratch.reserve((width + 1) * stride_);
+    std::fill_n(running_, (width + 1) * stride_, 0.0f);
+  }
+  ~Scatter() {
+    if (rows_) flush();
+  }
+
+  // Paired's rounding is kept out of the variance.
+  template <class AnyFormat>
+  void add(const Matrix& rows) {
+    using Format = std::conditional_t<std::is_same_v<AnyFormat, Paired>, Float32, AnyFormat>;
+    if (!totals_) return;
+    thread_local Scratch<float> scratch;
+    const bool packed =
+        std::is_same_v<Format, Float32> && rows.row_stride == kPanel && width_ == kPanel;
+    const Panels panels = packed ? Panels{const_cast<float*>(rows.data), rows.rows, 1}
+                                 : Panels::of<Format>(rows, scratch);
+    for (Index i = 0; i < panels.count; ++i) {
+      const Matrix left{panels[i], smaller(kPanel, width_ - i * kPanel), panels.words, 1, kPanel};
+      float* const band = running_ + i * kPanel * stride_;
+      multiply_into<Format>(left, panels, 0, i, {band, stride_, stride_, true});
+      // On the diagonal, the upper rows need only half of the panel.
+      const Index upper = smaller(left.rows, kPanel / 2 / kTileRows * kTileRows);
+      multiply_into<Format>(left.block(0, 0, upper, left.columns), panels[i],
+                            {band + i * kPanel, stride_, kPanel / 2, true});
+      multiply_into<Format>(left.block(upper, 0, left.rows - upper, left.columns), panels[i],
+                            {band + upper * stride_ + i * kPanel, stride_, kPanel, true});
+    }
+    add_rows(rows);
+    if ((rows_ += rows.rows) >= kRowsPerFlush) flush();
+  }
+
+  static void mirror(double* totals, Index width) {
+    for (Index r = 0; r < width; ++r) {
+      for (Index c = 0; c < r; ++c) totals[c * width + r] = totals[r * width + c];
+    }
+  }
+
+ private:
+  static constexpr Index kRowsPerFlush = 4096;  // summed in float32 before float64 takes over
+
+  void add_rows(const Matrix rows) const {
+    float* const total = running_ + width_ * stride_;
+    for_each_vector(width_, [&](Index c, Index lanes) PCSSL_LAMBDA {
+      Floats sum{};
+      for (Index r = 0; r < rows.rows; ++r) sum += load(rows.data + r * rows.row_stride + c, lanes);
+      store(total + c, load(total + c) + sum);
+    });
+  }
+
+  void flush() {
+    for (Index r = 0; r <= width_; ++r) {
+      for (Index c = 0; c < smaller(r + 1, width_); ++c) {
+        totals_[r * width_ + c] += running_[r * stride_ + c];
+      }
+    }
+    std::fill_n(running_, (width_ + 1) * stride_, 0.0f);
+    rows_ = 0;
+  }
+
+  const Index width_, stride_;
+  double* const totals_;
+  float* running_ = nullptr;
+  Index rows_ = 0;
+};
+
+// Runs body(part, its Scatter) for `parts` parts, and sums them into `scatter` unless it is null.
+template <class Body>
+void sum_scatters(const Launch& launch, Index parts, Index width, double* scatter, Body body) {
+  const Index size = scatter ? (width + 1) * width : 0;
+  sum_parts(parts, size, scatter, [&](double* partial) {
+    parallel_for(launch, parts, [&](Index part) {
+      Scatter own(width, scatter ? partial + part * size : nullptr);
+      body(part, own);
+    });
+  });
+  if (scatter) Scatter::mirror(scatter, width);
+}
+
+}  // namespace pcssl
