@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pcssl.workflows.finetune import finetune
     from pcssl.workflows.predict import predict
     from pcssl.workflows.pretrain import pretrain
+    from pcssl.workflows.report import write_report
     from pcssl.workflows.search import search
 
 __version__ = "0.1.0"
@@ -47,6 +48,7 @@ __all__ = [
     "read_points",
     "save_model",
     "search",
+    "write_report",
 ]
 
 _HOMES = {
@@ -64,6 +66,7 @@ _HOMES = {
     "read_points": "data.single",
     "save_model": "model.file",
     "search": "workflows.search",
+    "write_report": "workflows.report",
 }
 
 

@@ -1,6 +1,6 @@
 """From a stream of clouds to their embeddings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,14 @@ class Embedded(NamedTuple):
 def embedded(encoder: Encoder, reader: Reader, given: Given) -> Iterator[Embedded]:
     for clouds in reader.batches(given):
         yield Embedded(names_of(clouds), embed_clouds(encoder, reader, clouds))
+
+
+def joined(parts: Iterable[Embedded], width: int) -> Embedded:
+    names, rows = [], [np.empty((0, width), np.float32)]
+    for part in parts:
+        names += part.names
+        rows.append(part.embeddings)
+    return Embedded(names, np.concatenate(rows))
 
 
 def embed_clouds(encoder: Encoder, reader: Reader, clouds: Clouds) -> NDArray[np.float32]:

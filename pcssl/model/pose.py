@@ -22,7 +22,11 @@ def embed_batch(encoder: Encoder, clouds: Tensor, preprocessing: Preprocessing) 
     vectors = 1 + ("normals" in preprocessing.features)
     others = (1,) * (encoder.in_channels - 3 * vectors)
     signs = clouds.new_tensor([turn * vectors + others for turn in HALF_TURNS])
-    return torch.stack([encoder(clouds * signs[n]) for n in range(len(HALF_TURNS))]).mean(dim=0)
+    turned = signs[:, None, None] * clouds
+    # One turn at a time needs less memory, but would put four encoders into an exported graph.
+    passes = [turned.flatten(0, 1)] if torch.compiler.is_exporting() else turned.unbind()
+    features = torch.cat([encoder(each) for each in passes]).unflatten(0, (len(signs), -1))
+    return features.mean(dim=0)
 
 
 class Embedder(nn.Module):

@@ -18,7 +18,7 @@ from pcssl.encoders.tasks import Classifier, Segmenter
 from pcssl.errors import PcsslError
 from pcssl.model.classification import Predictions, classified
 from pcssl.model.description import Description
-from pcssl.model.embedding import Embedded, embedded
+from pcssl.model.embedding import Embedded, embedded, joined
 from pcssl.model.network import Network
 from pcssl.model.search import Neighbors, searched
 from pcssl.model.segmentation import PointLabeller, Segmentation
@@ -66,8 +66,7 @@ class Model:
         Raises:
             PcsslError: for the first file or array that cannot be used.
         """
-        parts = [part.embeddings for part in self.stream(clouds, points, up=up)]
-        return np.concatenate([np.empty((0, self.encoder.out_features), np.float32), *parts])
+        return joined(self.stream(clouds, points, up=up), self.encoder.out_features).embeddings
 
     def stream(
         self,

@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pcssl.data.clouds import Indices
+from pcssl.data.clouds import Indices, Skipped
+from pcssl.data.dataset import nothing_usable
 from pcssl.data.given import Given, items_of
 from pcssl.data.reader import Reader
 from pcssl.data.rows import Array, pieces
 from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 from pcssl.model.collection import Collection, cached_collection
-from pcssl.model.embedding import embedded
+from pcssl.model.embedding import embedded, joined
 
 # Scores are rounded, so that equal shapes tie however the products were batched.
 _DECIMALS = 6
@@ -42,11 +43,9 @@ def searched(
     """The reader's split and table of labels apply to the collection."""
     if top < 1:
         raise PcsslError(f"--top is {top}. Pass 1 or more.")
+    found = _collection(encoder, reader, collection)
     options = reader.options.model_copy(update={"labels": None, "variant": None})
-    for_queries, found = replace(reader, split=None, options=options), None
-    for batch in embedded(encoder, for_queries, queries):
-        # After the first queries, so that a mistyped one does not wait for the whole collection.
-        found = found or _collection(encoder, reader, collection)
+    for batch in embedded(encoder, replace(reader, split=None, options=options), queries):
         rows, scores = nearest_rows(batch.embeddings, found.embeddings, top)
         for query, places, cosines in zip(batch.names, rows, scores.tolist(), strict=True):
             yield Neighbors(query, [*map(Match, (found.names[row] for row in places), cosines)])
@@ -77,12 +76,14 @@ def _unit(embeddings: NDArray[np.float32]) -> torch.Tensor:
 
 
 def _collection(encoder: Encoder, reader: Reader, given: Given) -> Collection:
+    skipped: list[Skipped] = []
+    reading = replace(reader, on_skip=skipped.append)
     if isinstance(given, str | PathLike):
-        found = cached_collection(encoder, reader, next(items_of(given)).name)
+        found = cached_collection(encoder, reading, next(items_of(given)).name)
     else:
-        parts = list(embedded(encoder, reader, given))
-        embeddings = [np.empty((0, encoder.out_features), np.float32), *(p[1] for p in parts)]
-        found = Collection([name for p in parts for name in p.names], np.concatenate(embeddings))
+        found = Collection(*joined(embedded(encoder, reading, given), encoder.out_features))
     if not found.names:
-        raise PcsslError("The collection has no cloud that can be used. Pass a folder of shapes.")
+        raise nothing_usable("The collection", skipped)
+    for each in skipped:
+        reader.on_skip(each)
     return found

@@ -7,7 +7,9 @@ from typing import Any
 
 from pcssl.data import DataOptions
 from pcssl.data.clouds import Skipped
+from pcssl.data.sources import is_name
 from pcssl.data.writers.tables import text_cell, write_csv
+from pcssl.errors import PcsslError, printable
 from pcssl.model.pretrained import Model, Points
 from pcssl.model.search import Neighbors, searched
 from pcssl.workflows.use import Outcome, Paths, at_least_one, listed, loaded, output_file
@@ -49,6 +51,9 @@ def search(
     model, given, skipped = loaded(model, device), listed(queries), list[Skipped]()
     model.description.require_whole_shapes()
     reader = model.reader(points, options, split, progress, skipped.append)
+    # Before the collection is encoded, which may take minutes.
+    if given and not any(is_name(each) or Path(each).expanduser().exists() for each in given):
+        raise PcsslError(f"The query {printable(given[0])} does not exist. Check the path.")
     found = at_least_one(searched(model.encoder, reader, given, collection, top), skipped)
     if out is None:
         results = list(found)

@@ -108,6 +108,7 @@ def test_bad_files_are_named_and_skipped_and_the_status_says_so(command, paths, 
         ("predict run parts", "--save"),
         ("predict probe parts --up none", "upright"),
         ("predict probe parts --category rod", "Leave out --category"),
+        ("search run gone.stl --in parts", "gone.stl does not exist"),
         ("search run parts --in nowhere", "nowhere does not exist"),
     ],
 )
@@ -135,6 +136,20 @@ def test_memory_does_not_grow_with_the_number_of_files(command, monkeypatch, out
         tracemalloc.stop()
     # A sampled cloud takes 12 kB.
     assert peaks[2] - peaks[1] < 120 * 2000
+
+
+def test_embeddings_among_the_shapes_are_not_taken_for_a_cloud(command):
+    shutil.copytree("parts", "own")
+    command("embed run own --out own/e.npz")
+    assert "holds embeddings" in command("embed run own --out e.npz", status=3).stderr
+
+
+def test_a_benchmark_s_meshes_follow_the_model_as_they_do_alone(command):
+    for name in ("bed", "sofa"):
+        write_box(Path(f"meshes/{name}/train/{name}_0001.off"))
+    assert "--up z" in command("embed run meshes --out e.npz").stderr
+    names, embeddings = zip(*by_name("e.npz").items(), strict=True)
+    np.testing.assert_array_equal(embeddings, pcssl.load("run").embed(names))
 
 
 def test_a_bundled_model_is_found_by_name_unless_a_path_has_it(command, monkeypatch, tmp_path):

@@ -53,6 +53,8 @@ def read_npz(path: Path) -> Iterator[Shape]:
                 arrays[member.filename.removesuffix(".npy")] = np.lib.format.read_array(file)
     if refusal and not any(array.ndim > 1 for array in arrays.values()):
         raise refusal
+    if arrays.keys() == {"embeddings", "names"}:
+        raise UnreadableError("holds embeddings, not shapes. Move it out of the data.")
     return _shapes(arrays)
 
 
