@@ -1,6 +1,14 @@
-"""The sizes at which each workload is timed, and against which peers."""
+"""The sizes at which each workload is timed, and against which peers.
+
+Compiling a peer takes from 5 s for a layer to a minute for a network, so one size of each has them.
+"""
 
 from typing import NamedTuple
+
+EAGER = ("pcssl", "textbook", "algebra")
+COMPILED = (*EAGER, "textbook-compiled", "algebra-compiled")
+_SEARCHES = ("pcssl", "textbook", "faiss", "scipy")
+_MOST_REPEATED = 0.875
 
 
 class Case(NamedTuple):
@@ -8,46 +16,55 @@ class Case(NamedTuple):
     workload: str
     size: dict
     sides: tuple[str, ...] = ("pcssl", "textbook")
-    # The arithmetic of a run in GFLOP, where the floor is reported.
-    gigaflop: float | None = None
+    # The row of targets.py that its ratio to the textbook counts for.
+    row: str | None = None
+    # The sides whose memory is measured, which takes two more runs.
+    weighed: tuple[str, ...] = ("pcssl",)
+    avx2: bool = False
     # How far the digests of the float32 sides may differ.
     tolerance: float = 1e-3
 
 
 def tiny(size):
     """The same work at a size that takes no time."""
-    small = {"clouds": 2, "points": 48, "features": 8}
+    small = {"clouds": 2, "points": 72, "width": 8, "rows": 64}
     return {name: small.get(name, value) for name, value in size.items()}
 
 
-def step(encoder, clouds, points, per_cloud=None, sides=("pcssl", "textbook")):
-    size = {"encoder": encoder, "clouds": clouds, "points": points}
-    return Case(
-        f"{encoder} step {clouds}x{points}", "step", size, sides, per_cloud and per_cloud * clouds
-    )
+def shrunk(case):
+    """A mean over few values is less sure, so the sides get more room."""
+    return case._replace(size=tiny(case.size), tolerance=10 * case.tolerance)
 
 
-def segmentation_step(encoder, clouds, points):
-    size = {"encoder": encoder, "clouds": clouds, "points": points}
+def _suffix(k=None, repeated=0.0):
+    return (f" k={k}" if k else "") + " repeated" * bool(repeated)
+
+
+def step(encoder, clouds, points, sides=EAGER, row=None, **options):
+    size = {"encoder": encoder, "clouds": clouds, "points": points, **options}
+    return Case(f"{encoder} step {clouds}x{points}{_suffix(**options)}", "step", size, sides, row)
+
+
+def segmentation_step(encoder, clouds, points, sides, row=None):
     # The sides draw different dropout masks.
-    return Case(f"{encoder} step {clouds}x{points}", "segmentation_step", size, tolerance=2e-2)
+    case = step(encoder, clouds, points, sides, row)
+    return case._replace(workload="segmentation_step", tolerance=2e-2)
 
 
-def knn(clouds, points, channels, k=20, repeated=0.0):
-    name = f"knn {clouds}x{points} C={channels} k={k}" + (" repeated" if repeated else "")
+def knn(clouds, points, channels, k=20, repeated=0.0, sides=_SEARCHES):
     size = {"clouds": clouds, "points": points, "channels": channels, "k": k, "repeated": repeated}
-    return Case(name, "knn", size)
+    return Case(f"knn {clouds}x{points} C={channels}{_suffix(k, repeated)}", "knn", size, sides)
 
 
-def layer(workload, clouds, points, inputs, outputs, **options):
+def layer(workload, clouds, points, inputs, outputs, sides=("pcssl", "textbook"), **options):
     name = " ".join([workload, *options.values(), f"{clouds}x{points} {inputs}>{outputs}"])
     size = {"clouds": clouds, "points": points, "inputs": inputs, "outputs": outputs, **options}
-    return Case(name, workload, size)
+    return Case(name, workload, size, sides)
 
 
-def moments(samples, features, *peers):
-    size = {"samples": samples, "features": features}
-    return Case(f"mixed_moments B={samples} D={features}", "mixed_moments", size, ("pcssl", *peers))
+def moments(samples, width, *peers):
+    size = {"samples": samples, "width": width}
+    return Case(f"mixed_moments B={samples} D={width}", "mixed_moments", size, ("pcssl", *peers))
 
 
 def views(clouds, points):
@@ -55,40 +72,73 @@ def views(clouds, points):
     return Case(f"views {clouds}x{points}", "views", size, ("pcssl", "reference"))
 
 
-_WITH_BFLOAT16 = ("pcssl", "pcssl-bfloat16", "textbook")
-_PRODUCT = {"rows": 6144, "depth": 1024, "columns": 512}
+def _weighed(case):
+    return case._replace(weighed=("pcssl", "textbook"))
+
+
+def on_avx2(case):
+    return case._replace(name=f"{case.name} avx2", avx2=True)
+
+
 PRODUCT = Case(
-    "float32 product", "product", _PRODUCT, ("pcssl", "torch.mm"), 6144 * 1024 * 512 * 2e-9
+    "float32 product",
+    "product",
+    {"rows": 6144, "depth": 1024, "columns": 512},
+    ("pcssl", "torch.mm", "convolution", "numpy"),
+    weighed=(),
 )
 
-CASES = [
-    PRODUCT,
-    step("dgcnn", 16, 1024, 4.3, _WITH_BFLOAT16),
-    step("dgcnn", 128, 256),
-    step("dgcnn", 3, 2500),
-    step("pointnet", 32, 1024, 0.45, _WITH_BFLOAT16),
-    step("pointnet", 128, 256),
-    step("pointnet", 3, 2500),
-    step("pointnet-tnet", 32, 1024),
-    segmentation_step("dgcnn-partseg", 8, 2048),
-    segmentation_step("dgcnn-semseg", 8, 4096),
-    *(knn(16, 1024, channels, 20, share) for channels in (3, 64, 128) for share in (0.0, 0.875)),
-    knn(8, 2048, 64, 40),
-    knn(64, 100, 6, 5),
-    knn(1, 20000, 3),
-    layer("edge_conv", 16, 1024, 3, 64),
-    layer("edge_conv", 16, 1024, 128, 256),
-    layer("edge_conv", 1, 3001, 50, 90),
-    layer("edge_block", 8, 2048, 64, 64),
-    layer("linear_norm", 32, 1024, 64, 128),
-    layer("linear_norm", 128, 1, 2048, 512),
-    layer("pooled_linear", 32, 1024, 128, 1024, pooling="max"),
-    layer("pooled_linear", 1, 3001, 50, 300, pooling="max"),
-    layer("pooled_linear", 16, 1024, 512, 1024, pooling="max-mean"),
-    layer("pooled_linear", 1, 3001, 50, 300, pooling="max-mean"),
-    moments(32, 512, "textbook", "pair form"),
-    moments(64, 512, "pair form"),
+_STEPS = [
+    _weighed(step("dgcnn", 16, 1024, (*COMPILED, "pyg", "pcssl-bfloat16"), "dgcnn")),
+    _weighed(step("pointnet", 32, 1024, (*COMPILED, "pcssl-bfloat16"), "pointnet")),
+    step("pointnet-tnet", 32, 1024, COMPILED),
+    segmentation_step("dgcnn-partseg", 8, 2048, COMPILED, "segmentation"),
+    segmentation_step("dgcnn-semseg", 8, 4096, COMPILED, "segmentation"),
+    segmentation_step("pointnet-partseg", 8, 2048, EAGER),
+    segmentation_step("pointnet-semseg", 8, 4096, EAGER),
+    *(
+        on_avx2(step(encoder, clouds, 1024, ("pcssl", "textbook"), "avx2"))
+        for encoder, clouds in (("dgcnn", 16), ("pointnet", 32))
+    ),
+]
+# The textbook's DGCNN would need 40 GB for the distances of 100,000 points.
+_UNTUNED = [
+    step("dgcnn", 256, 64, row="dgcnn untuned"),
+    step("dgcnn", 37, 333, row="dgcnn untuned", k=5),
+    step("dgcnn", 5, 777, row="dgcnn untuned", k=64),
+    step("dgcnn", 7, 1500, row="dgcnn untuned", repeated=_MOST_REPEATED),
+    step("dgcnn", 3, 2500, row="dgcnn untuned"),
+    step("dgcnn", 1, 10_007, row="dgcnn untuned"),
+    step("pointnet", 256, 64, row="pointnet untuned"),
+    step("pointnet", 37, 333, row="pointnet untuned"),
+    step("pointnet", 7, 1500, row="pointnet untuned", repeated=_MOST_REPEATED),
+    step("pointnet", 3, 2500, row="pointnet untuned"),
+    step("pointnet", 1, 100_000, row="pointnet untuned"),
+]
+_OPERATORS = [
+    knn(16, 1024, 3),
+    _weighed(knn(16, 1024, 64, sides=(*_SEARCHES, "textbook-compiled"))),
+    knn(16, 1024, 128),
+    *(knn(16, 1024, channels, repeated=_MOST_REPEATED) for channels in (3, 64)),
+    knn(8, 2048, 64, k=40),
+    knn(5, 777, 64, k=64),
+    knn(256, 64, 6, k=5),
+    knn(1, 20_000, 3),
+    knn(1, 100_000, 3, sides=("pcssl", "scipy")),
+    layer("edge_conv", 16, 1024, 3, 64, (*EAGER, "pyg")),
+    _weighed(layer("edge_conv", 16, 1024, 128, 256, (*COMPILED, "pyg", "pyg-compiled"))),
+    layer("edge_conv", 1, 3001, 50, 90, (*EAGER, "pyg")),
+    _weighed(layer("edge_block", 8, 2048, 64, 64, (*COMPILED, "pyg"))),
+    _weighed(layer("linear_norm", 32, 1024, 64, 128, COMPILED)),
+    layer("linear_norm", 128, 1, 2048, 512, EAGER),
+    _weighed(layer("pooled_linear", 32, 1024, 128, 1024, COMPILED, pooling="max")),
+    layer("pooled_linear", 1, 3001, 50, 300, EAGER, pooling="max"),
+    _weighed(layer("pooled_linear", 16, 1024, 512, 1024, COMPILED, pooling="max-mean")),
+    layer("pooled_linear", 1, 3001, 50, 300, EAGER, pooling="max-mean"),
+    _weighed(moments(32, 512, "textbook", "pair form")),
+    moments(64, 512, "pair form", "pair form-compiled"),
     moments(250, 2000, "pair form"),
     views(32, 1024),
     views(128, 256),
 ]
+GROUPS = {"steps": _STEPS, "untuned": _UNTUNED, "operators": _OPERATORS}

@@ -1,73 +1,104 @@
-"""Runs one side of one case in a process of its own.
+"""Runs one side of one case in a process of its own, which takes a turn when it is told to.
 
-The allocator's settings are read when a process starts, and peak memory is only meaningful in a
-fresh one. The parent sends a number of repeats a line, and times the answer.
+Peak memory is only meaningful in a fresh process, and the allocator's settings hold for all of one.
 """
 
-import json
+import ctypes
+import multiprocessing
 import os
-import re
-import subprocess
-import sys
+import statistics
+import time
 from pathlib import Path
+from unittest.mock import patch
 
-# Without these, page faults on its large tensors double eager PyTorch's time and make it erratic.
-PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+from bench.memory import status_megabytes
+
+# What holds pcssl, torch's own kernels, oneDNN, MKL and OpenBLAS to AVX2.
+AVX2_ALONE = {
+    "PCSSL_CPU": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_SETTLING = 0.03  # seconds, for the last contender's idle threads to stop spinning
+
+multiprocessing.set_forkserver_preload(["pytest", "torch._dynamo", "bench.workloads"])
 
 
 class Contender:
-    def __init__(self, workload, side, size, environment):
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "bench.contender", json.dumps([workload, side, size])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=Path(__file__).parent.parent,
-            env=os.environ | environment,
-            text=True,
-            bufsize=1,
-        )
-        self.digest, self.megabytes = json.loads(self._process.stdout.readline())
+    """It starts to set itself up at once, so that several compile side by side."""
 
-    def run(self, repeats=1):
-        print(repeats, file=self._process.stdin)
-        if not self._process.stdout.readline():
-            raise RuntimeError("the contender's process has ended")
+    def __init__(self, case, side):
+        # The libraries read their settings as they load, which only a new interpreter repeats.
+        context = multiprocessing.get_context("spawn" if case.avx2 else "forkserver")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, case, side))
+        with patch.dict(os.environ, AVX2_ALONE if case.avx2 else {}), theirs:
+            self._process.start()
+
+    def wait_until_ready(self):
+        self.digest, self.megabytes = self._pipe.recv()
+
+    def run(self, seconds=0.0):
+        """The median time of one run, among as many as fill `seconds`."""
+        self._pipe.send(seconds)
+        return self._pipe.recv()
+
+    def take_turn(self, seconds=0.1):
+        time.sleep(_SETTLING)
+        return self.run(seconds)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._process.communicate()
+        self._process.kill()
+        self._process.join()
 
 
-def _megabytes(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def _keep_freed_memory():
+    """Page faults on its large tensors otherwise double PyTorch's time, and make it erratic.
+
+    This is MALLOC_MMAP_MAX_=0, with MALLOC_TRIM_THRESHOLD_ beyond reach.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    assert mallopt(_M_MMAP_MAX, 0)
+    assert mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def _serve(workload, side, size):
+def _growth_in_memory(work):
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = status_megabytes("VmRSS")
+    work.run()
+    work.run()  # the second run may find the first one's blocks of no use
+    return status_megabytes("VmHWM") - before
+
+
+def _serve(pipe, case, side):
     import torch
 
     from bench import cases, workloads
 
-    def set_up(**size):
+    def set_up(size):
         torch.manual_seed(0)
-        return getattr(workloads, workload)(side, **size)
+        return getattr(workloads, case.workload)(side, **size)
 
-    # A tiny run first, so that loading code does not count as the work's memory.
-    set_up(**cases.tiny(size)).run()
-    work = set_up(**size)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _megabytes("VmRSS")
-    work.run()
-    result = work.run()  # the second run may find the first one's blocks of no use
-    growth = _megabytes("VmHWM") - before
-    print(json.dumps([work.digest(result).item(), growth]), flush=True)
-    del result
-    for line in sys.stdin:
-        for _ in range(int(line)):
+    assert not case.avx2 or torch.backends.cpu.get_cpu_capability() == "AVX2"
+    megabytes = None
+    if side in case.weighed:
+        set_up(cases.tiny(case.size)).run()  # so that loading code is not the work's memory
+    work = set_up(case.size)
+    if side in case.weighed:
+        megabytes = _growth_in_memory(work)
+    if not side.startswith("pcssl"):
+        _keep_freed_memory()
+    pipe.send((work.digest(work.run()).item(), megabytes))
+    while True:
+        seconds, times = pipe.recv(), []
+        while not times or sum(times) < seconds:
+            start = time.perf_counter()
             work.run()
-        print(flush=True)
-
-
-if __name__ == "__main__":
-    _serve(*json.loads(sys.argv[1]))
+            times.append(time.perf_counter() - start)
+        pipe.send(statistics.median(times))

@@ -1,41 +1,35 @@
-"""Times every side of every case. A test fails only if the sides disagree on the result."""
+"""Operators and training steps, beside their peers and their floors."""
 
-import math
-import time
+import statistics
 
 import pytest
 
-from bench.cases import CASES
-from bench.contender import PEER_ALLOCATOR, Contender
-from bench.ratios import Measurement
-
-SHORTEST_ROUND = 0.05  # seconds; the message to the contender takes about 0.00005
-TIME_PER_SIDE = 1.5
+from bench import arithmetic, cases
+from bench.contest import ROUNDS, contest, ready
+from bench.targets import checks_of
 
 
 @pytest.mark.parametrize(
-    ("case", "side"),
-    [pytest.param(case, side, id=f"{case.name}-{side}") for case in CASES for side in case.sides],
+    "case",
+    [
+        pytest.param(case, id=f"{group} {case.name}")
+        for group, members in cases.GROUPS.items()
+        for case in members
+    ],
 )
-def test_speed(benchmark, measurements, case, side):
-    arguments = case.workload, side, case.size
-    ours = side.startswith("pcssl")
-    with Contender(*arguments, {} if ours else PEER_ALLOCATOR) as contender:
-        contender.run()
-        start = time.perf_counter()
-        contender.run()
-        once = time.perf_counter() - start
-        repeats = math.ceil(SHORTEST_ROUND / once)
-        rounds = max(3, round(TIME_PER_SIDE / (once * repeats)))
-        benchmark.group = case.name
-        benchmark.pedantic(contender.run, (repeats,), rounds=rounds)
-    if not ours:  # memory is measured with the stock allocator on every side
-        with Contender(*arguments, {}) as contender:
-            pass
+def test_speed(benchmark, results, fitted, product_rates, tiny, case):
+    case = fitted(case)
+    gigaflop = arithmetic.gigaflop(case.workload, **case.size)
+    rate = gigaflop and max(product_rates(case.avx2).values())
+    found = contest(case, benchmark, 1 if tiny else ROUNDS)
+    benchmark.extra_info.update({side: each._asdict() for side, each in found.items()})
+    results.checks += checks_of(case, found, results.add_contest(case.name, found, gigaflop, rate))
 
-    found = Measurement(benchmark.stats["median"] / repeats, contender.megabytes, contender.digest)
-    benchmark.extra_info.update(found._asdict(), repeats=repeats)
-    first = next(iter(measurements.setdefault(case.name, {}).values()), found)
-    measurements[case.name][side] = found
-    tolerance = 2e-2 if "bfloat16" in side else case.tolerance
-    assert found.digest == pytest.approx(first.digest, rel=tolerance)
+
+@pytest.mark.parametrize("encoder", ["dgcnn", "pointnet"])
+def test_ten_times_the_batch(results, fitted, encoder):
+    few = fitted(cases.step(encoder, 12, 1024, ("pcssl",))._replace(weighed=()))
+    many = few._replace(size=few.size | {"clouds": 10 * few.size["clouds"]})
+    with ready((few, "pcssl"), (many, "pcssl")) as contenders:
+        turns = [[each.take_turn() for each in contenders] for _ in range(3)]
+    results.add_growth(few.name, *map(statistics.median, zip(*turns, strict=True)))

@@ -127,11 +127,15 @@ class Segmenter(nn.Module):
         self.category = Unit(16, 64, 0.2) if name == "dgcnn-partseg" else nn.Identity()
         self.head = nn.Sequential(*_segmenter_head(name, classes))
 
-    def forward(self, x, category=None):
+    def describe(self, x, category):
         summary, per_point = self.encoder.describe(x)
         if category is not None:
             one_hot = nn.functional.one_hot(category, 16).to(x.dtype)
             summary = torch.cat([summary, self.category(one_hot)], dim=1)
+        return summary, per_point
+
+    def forward(self, x, category=None):
+        summary, per_point = self.describe(x, category)
         return self.head(
             torch.cat([summary[:, None].expand(-1, x.shape[1], -1), *per_point], dim=-1)
         )

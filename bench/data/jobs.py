@@ -2,12 +2,13 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from bench.memory import status_megabytes
 
 
 class Timing(NamedTuple):
@@ -51,10 +52,6 @@ def list_and_stat(folder):
     yield len([os.stat(f"{at}/{name}") for at, _, names in os.walk(folder) for name in names])  # noqa: PTH116
 
 
-def _peak_megabytes(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
-
-
 if __name__ == "__main__":
     from multiprocessing import active_children
 
@@ -64,4 +61,5 @@ if __name__ == "__main__":
     result = next(steps)
     seconds = time.perf_counter() - start
     processes = ["self", *(child.pid for child in active_children())]
-    print(json.dumps([seconds, sum(map(_peak_megabytes, processes)), result]))
+    megabytes = sum(status_megabytes("VmHWM", process) for process in processes)
+    print(json.dumps([seconds, megabytes, result]))
