@@ -97,13 +97,17 @@ class Comparison(Table):
     rows: tuple[Row, ...] = Field(min_length=1)
     claims: tuple[Claim, ...] = ()
 
+    @property
+    def measured(self) -> tuple[Column, ...]:
+        return (*self.columns, self.figure) if self.figure else self.columns
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        rows, columns = [row.name for row in self.rows], [each.name for each in self.columns]
+        rows, columns = [row.name for row in self.rows], [each.name for each in self.measured]
         for names in (rows, columns):
             for name in (name for name in names if names.count(name) > 1):
                 raise ValueError(f"two rows or columns are named '{name}'")
-        if not (columns or self.figure):
+        if not columns:
             raise ValueError("it needs [[columns]] or a [figure]")
         if any(column.measure in ("tsne", "curve") for column in self.columns):
             raise ValueError("tsne and curve are measures of a [figure], not of columns")

@@ -8,6 +8,7 @@ import pcssl
 from pcssl.cli import app
 from pcssl.errors import PcsslError
 from pcssl.recipes.resolve import resolve
+from pcssl.training.step import Step
 from pcssl.workflows.evaluate import evaluate_probe
 from tests.fixtures.benchmarks import write_modelnet
 from tests.fixtures.runs import same_weights, tiny_run
@@ -93,6 +94,20 @@ def test_the_model_names_the_file_and_never_runs_it(data, file, tmp_path, monkey
         resolve(None, {"init": run.folder})
     assert resolve(None, {"init": run.folder, "method": "byol"}).method.hidden_width == 4096
     assert not file.with_suffix(".ran").exists()
+
+
+def test_a_run_resumes_with_the_same_file_only(data, file, tmp_path, monkeypatch):
+    whole, run_step = tiny_run(data, tmp_path / "whole", str(file)), Step.run
+    with monkeypatch.context() as patch:
+        patch.setattr(Step, "run", lambda step: run_step(step) if step.number < 4 else sys.exit())
+        with pytest.raises(SystemExit):
+            tiny_run(data, tmp_path / "run", str(file))
+    file.write_text(SOURCE + "# more\n")
+    with pytest.raises(PcsslError, match=r"method\.digest"):
+        tiny_run(data, tmp_path / "run", str(file), resume=True)
+    file.write_text(SOURCE)
+    resumed = pcssl.pretrain(out=tmp_path / "run", resume=True, progress=False)
+    assert resumed.model_file.read_bytes() == whole.model_file.read_bytes()
 
 
 def test_going_on_with_the_same_file_keeps_its_options(data, file, tmp_path):

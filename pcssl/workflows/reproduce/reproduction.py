@@ -61,8 +61,7 @@ class Reproduction:
     ) -> None:
         found = [find_table(table) for table in dict.fromkeys(tables)]
         require_known("row", budget.rows, [row for table in found for row in table.rows])
-        columns = [c for table in found for c in (*table.columns, table.figure) if c]
-        require_known("column", budget.columns, columns)
+        require_known("column", budget.columns, [c for table in found for c in table.measured])
         self.results, self._sources = Results(results), Sources(data)
         self._runs, self._device = runs, device
         sheets = (lay_out(table, budget, self._sources, self.results) for table in found)

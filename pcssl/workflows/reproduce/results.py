@@ -4,7 +4,6 @@ import json
 import platform
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,9 +52,6 @@ class Results:
         self._read: set[Path] = set()
         self._by_job: dict[str, list[Result]] = defaultdict(list)
         self.refresh()
-
-    def __iter__(self) -> Iterator[Result]:
-        return (result for results in self._by_job.values() for result in results)
 
     def refresh(self) -> None:
         """Take in what this or another process has written since."""

@@ -54,7 +54,7 @@ def lay_out(table: Comparison, budget: Budget, sources: Sources, results: Result
     protocol = table.short if budget.short else table.full
     if protocol is None:
         raise PcsslError(f"The table {table.name} has no [short] protocol. Leave out --short.")
-    columns = picked([*table.columns, *filter(None, [table.figure])], budget.columns)
+    columns = picked(table.measured, budget.columns)
     rows, cells = picked(table.rows, budget.rows), []
     for encoder, row, column in product(budget.encoders(protocol.encoders), rows, columns):
         try:
