@@ -29,7 +29,7 @@ def compare_on_rank(rank, store):
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
     for name in methods.METHODS.names:
         expected = two_steps(name, slice(None))
-        with distributed.sharded_over(dist.group.WORLD):
+        with distributed.sharded_over(dist.group.WORLD, [2, 5]):
             torch.testing.assert_close(two_steps(name, [slice(2), slice(2, None)][rank]), expected)
     dist.destroy_process_group()
 
