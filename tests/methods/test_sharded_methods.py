@@ -17,9 +17,10 @@ def two_steps(name, shard):
     for step, views in enumerate(torch.randn(2, 2, 7, 24, 3, dtype=torch.float64)):
         loss = method(encoder, views[:, shard].unbind(), torch.tensor(step)).loss
         gradients = torch.autograd.grad(loss, trained)
+        distributed.average_gradients(gradients)
         with torch.no_grad():
             for parameter, gradient in zip(trained, gradients, strict=True):
-                parameter -= 0.01 * distributed.all_sum(gradient)
+                parameter -= 0.01 * gradient
             method.after_step(encoder, torch.tensor(step))
     return loss, encoder.state_dict(), method.state_dict()
 
