@@ -76,7 +76,7 @@ class Gallery:
         )
         about_classes = (
             "Which class is taken for which. A sample is small and gives rare classes a full "
-            "share, so it scores lower than the whole data does."
+            "share, so it usually scores lower than the whole data."
         )
         about_neighbors = (
             "Each query's nearest among the clouds of the t-SNE, with their cosines. ≠ marks "
