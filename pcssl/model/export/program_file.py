@@ -15,11 +15,13 @@ class ProgramFile(ExportFormat):
     def content(self, metadata: str) -> bytes:
         with self.model.tracing() as (inputs, free_axes):
             program = torch.export.export(self.model, inputs, dynamic_shapes=free_axes)
-            # This unwraps the autocast regions. One whose result is unused could not be loaded.
-            program = program.run_decompositions({})
-        for node in program.graph.nodes:
-            # It holds this machine's paths.
-            node.meta.pop("stack_trace", None)
+        # An autocast region whose result is unused, as a T-Net's penalty is, could not be loaded.
+        program.graph.eliminate_dead_code()
+        program.graph_module.delete_all_unused_submodules()
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes:
+                # It holds this machine's paths.
+                node.meta.pop("stack_trace", None)
         file = BytesIO()
         torch.export.save(program, file, extra_files={METADATA_KEY: metadata})
         return file.getvalue()
