@@ -59,6 +59,12 @@ class DataSet:
         split = TRAIN if TRAIN in self.splits else self.splits[0]
         return self.chosen.measured_on(self._usable(self.read_raw(split), split))
 
+    def class_name(self, label: int) -> str | None:
+        """A class that has no name goes by its number."""
+        if label == UNLABELLED:
+            return None
+        return self.class_names[label] if self.class_names else str(label)
+
     def read(self, split: str, labelled: bool = False) -> Clouds:
         """Read, check, turn and scale one split, or with `labelled` only its labelled files."""
         return self.read_some(split, _labelled if labelled else _all)

@@ -1,26 +1,26 @@
 """Files, data sets and arrays as a model takes them, a few at a time."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from pcssl.data.catalog import Catalog, texts
+from pcssl.data.catalog import texts
 from pcssl.data.clouds import Clouds, Skipped
 from pcssl.data.dataset import DataSet
 from pcssl.data.given import Given, Item, items_of, shape_of_array
+from pcssl.data.named import Whole, full_names, named_clouds, read_whole, warn_of
 from pcssl.data.options import STORED_POINTS, DataOptions
 from pcssl.data.preprocessing import Preprocessing
 from pcssl.data.progress import showing_progress
-from pcssl.data.readers import read_shapes
 from pcssl.data.readers.shape import Shape, UnreadableError
 from pcssl.data.rows import pieces
-from pcssl.data.sampling import Sampled, Sampler
+from pcssl.data.sampling import Sampler
 from pcssl.data.sources import MOST_POINTS, open_data
 from pcssl.data.workers import Failure, failure_of, sample_files
 from pcssl.errors import PcsslError, printable
@@ -28,20 +28,6 @@ from pcssl.errors import PcsslError, printable
 logger = logging.getLogger(__name__)
 
 _BATCH_BYTES = 16 << 20
-
-
-class Whole(NamedTuple):
-    """A shape with all its points, how it is to be treated, and its class in its data set."""
-
-    name: str
-    shape: Shape
-    preprocessing: Preprocessing
-    class_name: str | None = None
-
-    def sampled(self, points: int, sampling: str) -> Clouds:
-        """`points` of it, as a data set stores them: not yet turned or scaled."""
-        sampled = Sampler(points, sampling, self.preprocessing.features).sample(self.shape)
-        return _joined([(self.name, sampled)])
 
 
 class Stored(NamedTuple):
@@ -98,7 +84,8 @@ class Reader:
             if item.kind == "array":
                 yield Whole(item.name, self._shape_of(item), self.preprocessing)
             elif item.kind == "file":
-                yield from self._read(item.name, Path(item.name), self.preprocessing, None)
+                with self.skipping(item.name):
+                    yield from read_whole(item.name, Path(item.name), self.preprocessing)
             else:
                 yield from self._shapes_of_data(item.name)
 
@@ -128,8 +115,8 @@ class Reader:
         """Hand a fault of one shape to `on_skip`."""
         try:
             yield
-        except UnreadableError as error:
-            self.on_skip(Skipped(name, str(error)))
+        except (UnreadableError, OSError) as error:
+            self.on_skip(Skipped(name, failure_of(error).reason))
 
     @property
     def _sampler(self) -> Sampler:
@@ -157,7 +144,7 @@ class Reader:
                 with self.skipping(item.name):
                     sampled.append((item.name, sampler.sample(self._shape_of(item))))
             if sampled:
-                yield self._prepared(_joined(sampled), self.preprocessing)
+                yield self._prepared(named_clouds(sampled), self.preprocessing)
 
     def _files(self, names: Sequence[str]) -> Iterator[Clouds]:
         size = self._batch_size
@@ -170,15 +157,15 @@ class Reader:
                     if isinstance(result, Failure):
                         self.on_skip(Skipped(name, result.reason))
                     else:
-                        _warn(f"{name} {warning}" for warning in result.warnings)
+                        warn_of(name, result.warnings)
                         sampled.append((name, result))
                 if sampled:
-                    yield self._prepared(_joined(sampled), self.preprocessing)
+                    yield self._prepared(named_clouds(sampled), self.preprocessing)
                 show(start + len(batch))
 
     def _splits(self, source: str, data: DataSet) -> Iterator[Stored]:
         for split in [self.split] if self.split else data.splits:
-            clouds, called = data.read_raw(split), _full_names(source, data.source.catalog([split]))
+            clouds, called = data.read_raw(split), full_names(source, data.source.catalog([split]))
             data.log_warnings()
             for name, reason in clouds.skipped:
                 self.on_skip(Skipped(called(name), reason))
@@ -218,61 +205,13 @@ class Reader:
             yield from self._splits(source, data)
             return
         data.log_warnings()
-        called = _full_names(source, catalog)
+        called = full_names(source, catalog)
         rows = np.concatenate([np.flatnonzero(catalog.splits == split) for split in splits])
         with showing_progress("Files", len(rows), self.progress) as show:
             for done, row in enumerate(rows, start=1):
-                name, label = catalog.names[row], catalog.labels[row]
-                known = data.class_names[label] if 0 <= label < len(data.class_names) else None
-                yield from self._read(called(name), catalog.file_of(name), data.chosen, known)
+                name, path = called(catalog.names[row]), catalog.file_of(catalog.names[row])
+                with self.skipping(name):
+                    yield from read_whole(
+                        name, path, data.chosen, data.class_name(catalog.labels[row])
+                    )
                 show(done)
-
-    def _read(
-        self, name: str, path: Path, preprocessing: Preprocessing, class_name: str | None
-    ) -> Iterator[Whole]:
-        try:
-            shapes = read_shapes(path)
-            start = list(islice(shapes, 2))
-            if not start:
-                raise UnreadableError("holds no points.")
-            for number, shape in enumerate(chain(start, shapes)):
-                if (shape.xyz == shape.xyz[0]).all():
-                    raise UnreadableError("has a cloud whose points all lie in one place.")
-                _warn(f"{name} {warning}" for warning in shape.warnings)
-                yield Whole(_numbered(name, number, len(start)), shape, preprocessing, class_name)
-        except (UnreadableError, OSError) as error:
-            self.on_skip(Skipped(name, failure_of(error).reason))
-
-
-def _joined(sampled: Sequence[tuple[str, Sampled]]) -> Clouds:
-    records = np.concatenate([each.records for _, each in sampled])
-    fields = {name: records[name] for name in records.dtype.names or ()}
-    counts = ((name, len(each.facts)) for name, each in sampled)
-    return Clouds(
-        fields.pop("xyz"),
-        point_fields=fields,
-        names=texts([_numbered(name, n, count) for name, count in counts for n in range(count)]),
-        facts=np.concatenate([each.facts for _, each in sampled]),
-    )
-
-
-def _full_names(source: str, catalog: Catalog) -> Callable[[str], str]:
-    """From a name within a data set to one that says where it is: for a file, its path."""
-    folder = Path(source)
-
-    def full_name(name: str) -> str:
-        path = catalog.file_of and catalog.file_of(name)
-        return str(
-            path if path and path.is_relative_to(folder) and folder.is_dir() else folder / name
-        )
-
-    return full_name
-
-
-def _numbered(name: str, number: int, count: int) -> str:
-    return f"{name}#{number}" if count > 1 else name
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        logger.warning(f"Warning: {printable(warning)}")

@@ -22,6 +22,7 @@ from pcssl.data.readers import read_shapes
 from pcssl.data.readers.shape import Shape, UnreadableError
 
 _LARGEST_COORDINATE = 1e30
+NO_EXTENT = "has a cloud whose points all lie in one place."
 
 
 class Sampled(NamedTuple):
@@ -59,7 +60,7 @@ class Sampler:
             raise UnreadableError("holds no points.")
         records, facts, warnings = zip(*parts, strict=True)
         if not all(each["radius"] for each in facts):
-            raise UnreadableError("has a cloud whose points all lie in one place.")
+            raise UnreadableError(NO_EXTENT)
         if len(parts) == 1:
             return parts[0]
         return Sampled(np.concatenate(records), np.concatenate(facts), sum(warnings, ()))

@@ -13,8 +13,9 @@ from pcssl.data.blocks import LEAST_POINTS, block_members
 from pcssl.data.clouds import ROOM_POSITION, UNLABELLED, Clouds, Indices
 from pcssl.data.geometry import to_unit_sphere
 from pcssl.data.given import Given
+from pcssl.data.named import Whole
 from pcssl.data.options import STORED_POINTS
-from pcssl.data.reader import Reader, Stored, Whole
+from pcssl.data.reader import Reader, Stored
 from pcssl.data.readers.shape import Shape, Triangles, UnreadableError
 from pcssl.data.scenes import BLOCK_CURE, Scene
 from pcssl.encoders.tasks import Segmenter
@@ -86,7 +87,7 @@ class PointLabeller:
 
     def _shape(self, whole: Whole) -> Labelled:
         """A sample like those of training is labelled, and each point follows the nearest of it."""
-        category = self._category(whole.name, whole.class_name)
+        category = self._category(whole.class_name)
         sampling, points = whole.preprocessing.sampling, self.reader.preprocessing.points
         count = min(len(whole.shape.xyz), _MOST_SHAPE_POINTS)
         if whole.shape.triangles is not None:
@@ -136,14 +137,17 @@ class PointLabeller:
             )
         for row, name in enumerate(names_of(clouds)):
             one = filled_up(clouds.select(np.array([row])), self._points)
-            xyz, label = one.xyz[0][: one.counts[0]], -1 if one.labels is None else one.labels[0]
+            xyz, label = (
+                one.xyz[0][: one.counts[0]],
+                UNLABELLED if one.labels is None else one.labels[0],
+            )
             if one.facts is not None:
                 xyz = xyz * one.facts["radius"][0] + one.facts["centre"][0]
-            known = data.class_names[label] if 0 <= label < len(data.class_names) else None
             blocks, chosen = self.about.blocks, data.preprocessing
             inputs = (blocks.prepare(one, chosen) if blocks else chosen.apply(one)).inputs[0]
             with self.reader.skipping(name):
-                labelled = (v[: len(xyz)] for v in self._label(inputs, self._category(name, known)))
+                category = self._category(data.class_name(label))
+                labelled = (values[: len(xyz)] for values in self._label(inputs, category))
                 yield self._of_every_row(name, Shape(xyz.astype(np.float64)), *labelled)
 
     def _label(self, inputs: NDArray[np.float32], category: int | None = None) -> Labelled:
@@ -170,7 +174,7 @@ class PointLabeller:
         places = {known.casefold(): n for n, known in enumerate(self.about.categories)}
         return places.get(name.casefold())
 
-    def _category(self, name: str, class_name: str | None) -> int | None:
+    def _category(self, class_name: str | None) -> int | None:
         if not self.about.categories:
             return None
         given = self.category or class_name

@@ -36,7 +36,7 @@ def probe_model(
         encoder=frozen.description.encoder,
         probe=probe,
         preprocessing=data.preprocessing.model_copy(update={"points": points}),
-        class_names=tuple(data.class_names[n] if data.class_names else str(n) for n in values),
+        class_names=tuple(str(data.class_name(label)) for label in values),
         labelling=Labelling(variant=variant),
         origin=origin.model_copy(update=fitted),
     )

@@ -58,7 +58,7 @@ def search(
     if out is None:
         results = list(found)
         return SearchResult(results, out=None, clouds=len(results), skipped=skipped)
-    out = output_file(out, [".csv"], force, [*given, reader.options.labels])
+    out = output_file(out, [".csv"], force, [*given, str(collection), reader.options.labels])
     count = 0
 
     def rows() -> Iterator[tuple[str, ...]]:

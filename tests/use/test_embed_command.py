@@ -99,6 +99,8 @@ def test_bad_files_are_named_and_skipped_and_the_status_says_so(command, paths, 
         ("embed run parts --out mine.npz", "already exists"),
         ("embed run mine.npz --out mine.npz --force", "is an input"),
         ("embed run gone.ply --out mine.npz --force", "gone.ply cannot be read"),
+        ("embed run damaged --out e.npz", "damaged/a.ply is empty"),
+        ("search run parts --in damaged", "damaged/a.ply is empty"),
         ("embed run parts --out e.txt", ".npz or .csv"),
         ("embed run parts --out e.npz --points 2", "from 4 to"),
         ("embed run parts --out e.npz --points many", "whole number, or all"),
@@ -116,6 +118,7 @@ def test_a_mistake_gets_one_message_and_changes_nothing(command, line, cause):
     write_cloud(Path("mine.npz"), cloud())
     newer = {"pcssl": json.dumps({"format_version": 2})}
     safetensors.numpy.save_file({"a": np.zeros(1)}, "newer", newer)
+    Path("damaged").mkdir(), Path("damaged/a.ply").touch()
     before = snapshot(Path())
     result = command(f"{line} --json", status=1)
     assert cause in result.stderr

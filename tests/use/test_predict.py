@@ -132,6 +132,17 @@ def test_stored_blocks_get_the_labels_that_are_scored(command):
     )
 
 
+def test_a_folder_of_s3dis_rooms_is_labelled_by_its_whole_room_files(command):
+    room = np.random.default_rng(0).random((300, 6)) * [1, 1, 3, 255, 255, 255]
+    for path in ("office_1.txt", "Annotations/wall_1.txt"):
+        write_cloud(
+            Path("s3dis/Area_5/office_1", path), np.hstack([room[:, :3], room[:, 3:].round()])
+        )
+    command("predict blocks s3dis")
+    _, vertices = read_ply("predictions/Area_5/office_1/office_1.ply")
+    np.testing.assert_array_equal(vertices["z"], room[:, 2])
+
+
 def test_outputs_replace_neither_each_other_nor_an_input(command):
     for name in ("a.ply", "a.xyz", "a.npy"):
         write_cloud(Path("own", name), cloud())
