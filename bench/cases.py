@@ -1,12 +1,15 @@
 """The sizes at which each workload is timed, and against which peers.
 
 Compiling a peer takes from 5 s for a layer to a minute for a network, so one size of each has them.
+A case's sides are all in memory at once, and its size keeps them within about 16 GB.
 """
 
 from typing import NamedTuple
 
-EAGER = ("pcssl", "textbook", "algebra")
-COMPILED = (*EAGER, "textbook-compiled", "algebra-compiled")
+_EAGER = ("pcssl", "textbook", "algebra")
+_COMPILED = ("textbook-compiled", "algebra-compiled")
+_ALL = (*_EAGER, *_COMPILED)
+_ROUNDED = (*_EAGER, "pcssl-bfloat16")
 _SEARCHES = ("pcssl", "textbook", "faiss", "scipy")
 _MOST_REPEATED = 0.875
 
@@ -40,7 +43,7 @@ def _suffix(k=None, repeated=0.0):
     return (f" k={k}" if k else "") + " repeated" * bool(repeated)
 
 
-def step(encoder, clouds, points, sides=EAGER, row=None, **options):
+def step(encoder, clouds, points, sides=_EAGER, row=None, **options):
     size = {"encoder": encoder, "clouds": clouds, "points": points, **options}
     return Case(f"{encoder} step {clouds}x{points}{_suffix(**options)}", "step", size, sides, row)
 
@@ -89,13 +92,13 @@ PRODUCT = Case(
 )
 
 _STEPS = [
-    _weighed(step("dgcnn", 16, 1024, (*COMPILED, "pyg", "pcssl-bfloat16"), "dgcnn")),
-    _weighed(step("pointnet", 32, 1024, (*COMPILED, "pcssl-bfloat16"), "pointnet")),
-    step("pointnet-tnet", 32, 1024, COMPILED),
-    segmentation_step("dgcnn-partseg", 8, 2048, COMPILED, "segmentation"),
-    segmentation_step("dgcnn-semseg", 8, 4096, COMPILED, "segmentation"),
-    segmentation_step("pointnet-partseg", 8, 2048, EAGER),
-    segmentation_step("pointnet-semseg", 8, 4096, EAGER),
+    _weighed(step("dgcnn", 16, 1024, (*_ROUNDED, *_COMPILED), "dgcnn")),
+    _weighed(step("pointnet", 32, 1024, (*_ROUNDED, *_COMPILED), "pointnet")),
+    step("pointnet-tnet", 32, 1024, _ALL),
+    segmentation_step("dgcnn-partseg", 4, 2048, _ALL, "segmentation"),
+    segmentation_step("dgcnn-semseg", 4, 4096, _ALL, "segmentation"),
+    segmentation_step("pointnet-partseg", 4, 2048, _EAGER),
+    segmentation_step("pointnet-semseg", 4, 4096, _EAGER),
     *(
         on_avx2(step(encoder, clouds, 1024, ("pcssl", "textbook"), "avx2"))
         for encoder, clouds in (("dgcnn", 16), ("pointnet", 32))
@@ -107,7 +110,7 @@ _UNTUNED = [
     step("dgcnn", 37, 333, row="dgcnn untuned", k=5),
     step("dgcnn", 5, 777, row="dgcnn untuned", k=64),
     step("dgcnn", 7, 1500, row="dgcnn untuned", repeated=_MOST_REPEATED),
-    step("dgcnn", 3, 2500, row="dgcnn untuned"),
+    step("dgcnn", 3, 2500, (*_EAGER, "pyg"), "dgcnn untuned"),
     step("dgcnn", 1, 10_007, row="dgcnn untuned"),
     step("pointnet", 256, 64, row="pointnet untuned"),
     step("pointnet", 37, 333, row="pointnet untuned"),
@@ -125,16 +128,16 @@ _OPERATORS = [
     knn(256, 64, 6, k=5),
     knn(1, 20_000, 3),
     knn(1, 100_000, 3, sides=("pcssl", "scipy")),
-    layer("edge_conv", 16, 1024, 3, 64, (*EAGER, "pyg")),
-    _weighed(layer("edge_conv", 16, 1024, 128, 256, (*COMPILED, "pyg", "pyg-compiled"))),
-    layer("edge_conv", 1, 3001, 50, 90, (*EAGER, "pyg")),
-    _weighed(layer("edge_block", 8, 2048, 64, 64, (*COMPILED, "pyg"))),
-    _weighed(layer("linear_norm", 32, 1024, 64, 128, COMPILED)),
-    layer("linear_norm", 128, 1, 2048, 512, EAGER),
-    _weighed(layer("pooled_linear", 32, 1024, 128, 1024, COMPILED, pooling="max")),
-    layer("pooled_linear", 1, 3001, 50, 300, EAGER, pooling="max"),
-    _weighed(layer("pooled_linear", 16, 1024, 512, 1024, COMPILED, pooling="max-mean")),
-    layer("pooled_linear", 1, 3001, 50, 300, EAGER, pooling="max-mean"),
+    layer("edge_conv", 16, 1024, 3, 64, (*_EAGER, "pyg")),
+    _weighed(layer("edge_conv", 16, 1024, 128, 256, (*_EAGER, "pyg", *_COMPILED, "pyg-compiled"))),
+    layer("edge_conv", 1, 3001, 50, 90, (*_EAGER, "pyg")),
+    _weighed(layer("edge_block", 8, 2048, 64, 64, (*_EAGER, "pyg", *_COMPILED))),
+    _weighed(layer("linear_norm", 32, 1024, 64, 128, _ALL)),
+    layer("linear_norm", 128, 1, 2048, 512, _EAGER),
+    _weighed(layer("pooled_linear", 32, 1024, 128, 1024, _ALL, pooling="max")),
+    layer("pooled_linear", 1, 3001, 50, 300, _EAGER, pooling="max"),
+    _weighed(layer("pooled_linear", 16, 1024, 512, 1024, _ALL, pooling="max-mean")),
+    layer("pooled_linear", 1, 3001, 50, 300, _EAGER, pooling="max-mean"),
     _weighed(moments(32, 512, "textbook", "pair form")),
     moments(64, 512, "pair form", "pair form-compiled"),
     moments(250, 2000, "pair form"),

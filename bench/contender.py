@@ -9,6 +9,7 @@ import os
 import statistics
 import time
 from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 from unittest.mock import patch
 
 from bench.memory import status_megabytes
@@ -22,6 +23,7 @@ AVX2_ALONE = {
     "OPENBLAS_CORETYPE": "Haswell",
 }
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_RETRIES, _FEW_FAULTS = 6, 1000
 _SETTLING = 0.03  # seconds, for the last contender's idle threads to stop spinning
 
 multiprocessing.set_forkserver_preload(["pytest", "torch._dynamo", "bench.workloads"])
@@ -29,6 +31,8 @@ multiprocessing.set_forkserver_preload(["pytest", "torch._dynamo", "bench.worklo
 
 class Contender:
     """It starts to set itself up at once, so that several compile side by side."""
+
+    digest = megabytes = None
 
     def __init__(self, case, side):
         # The libraries read their settings as they load, which only a new interpreter repeats.
@@ -39,7 +43,8 @@ class Contender:
             self._process.start()
 
     def wait_until_ready(self):
-        self.digest, self.megabytes = self._pipe.recv()
+        if self.digest is None:
+            self.digest, self.megabytes = self._pipe.recv()
 
     def run(self, seconds=0.0):
         """The median time of one run, among as many as fill `seconds`."""
@@ -76,6 +81,18 @@ def _growth_in_memory(work):
     return status_megabytes("VmHWM") - before
 
 
+def _times(work, retries):
+    """A peer's heap grows over its first few runs, and their page faults are not its best."""
+    while True:
+        faults, start = getrusage(RUSAGE_SELF).ru_minflt, time.perf_counter()
+        work.run()
+        seconds = time.perf_counter() - start
+        if retries and getrusage(RUSAGE_SELF).ru_minflt - faults > _FEW_FAULTS:
+            retries -= 1
+        else:
+            yield seconds
+
+
 def _serve(pipe, case, side):
     import torch
 
@@ -95,10 +112,9 @@ def _serve(pipe, case, side):
     if not side.startswith("pcssl"):
         _keep_freed_memory()
     pipe.send((work.digest(work.run()).item(), megabytes))
+    runs = _times(work, retries=0 if side.startswith("pcssl") else _RETRIES)
     while True:
         seconds, times = pipe.recv(), []
         while not times or sum(times) < seconds:
-            start = time.perf_counter()
-            work.run()
-            times.append(time.perf_counter() - start)
+            times.append(next(runs))
         pipe.send(statistics.median(times))

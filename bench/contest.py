@@ -22,7 +22,11 @@ class Measurement(NamedTuple):
 def ready(*entries):
     """A contender for each (case, side), set up and warm."""
     with ExitStack() as stack:
-        contenders = [stack.enter_context(Contender(*entry)) for entry in entries]
+        contenders = []
+        for case, side in entries:
+            contenders.append(stack.enter_context(Contender(case, side)))
+            if "compiled" not in side:  # only compiling leaves a core free for the next
+                contenders[-1].wait_until_ready()
         for contender in contenders:
             contender.wait_until_ready()
         yield contenders
