@@ -72,7 +72,11 @@ def test_the_pages_python_gives_pcssls_embedding_where_pcssl_cannot_be_imported(
 @pytest.mark.parametrize("points", [40, 500, 3000])
 @pytest.mark.parametrize(
     "steps",
-    [{"up": "x"}, {"up": "y", "unit_radius": 7.0}, {"up": "z", "scale": "keep", "unit_radius": 7.0}],
+    [
+        {"up": "x"},
+        {"up": "y", "unit_radius": 7.0},
+        {"up": "z", "scale": "keep", "unit_radius": 7.0},
+    ],
 )
 def test_the_pages_preprocessing_is_pcssls(page, steps, points):
     model = described(random_model("pointnet"), preprocessing=Preprocessing(points=64, **steps))
