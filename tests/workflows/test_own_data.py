@@ -168,8 +168,10 @@ def test_a_large_set_is_never_loaded_whole_and_trains_the_same(tmp_path, boxes, 
         Rows, "__getitem__", lambda rows, key: sizes.append(len(part := read(rows, key))) or part
     )
     monkeypatch.setattr(feed, "_MOST_LOADED_BYTES", 0)
+    # The run's checksums read it in pieces, here of one cloud.
+    monkeypatch.setattr("pcssl.data.rows._PIECE_BYTES", 1)
     streamed = tiny_run(boxes, tmp_path / "b", batch_size=4, settings={"probe.enabled": False})
-    assert set(sizes) == {4}
+    assert set(sizes) == {1, 4}
     assert same_weights(loaded.model.encoder, streamed.model.encoder)
 
 
