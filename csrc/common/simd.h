@@ -100,6 +100,10 @@ PCSSL_INLINE Bytes narrow(Ints values) {
 #endif
 }
 
+PCSSL_INLINE Floats magnitude(Floats values) {
+  return reinterpret_cast<Floats>(reinterpret_cast<Ints>(values) & 0x7fffffff);
+}
+
 // Bit i is set where a[i] > b[i].
 PCSSL_INLINE unsigned greater_bits(Floats a, Floats b) {
 #if defined(PCSSL_AVX512)

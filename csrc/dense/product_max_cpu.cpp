@@ -1,71 +1,47 @@
 #include "dense/blocks.h"
 #include "dense/scatter.h"
+#include "dense/screening.h"
 
 namespace pcssl {
 namespace {
 
-constexpr Index kLongestBlock = 150;
-
 // Calls body(first row, rows) for even blocks of the rows [begin, end).
 template <class Body>
-void for_each_block(Index begin, Index end, Body body) {
-  const Index size = round_up(ceil_div(end - begin, ceil_div(end - begin, kLongestBlock)), 30);
+void for_each_block(Index begin, Index end, Index longest, Body body) {
+  const Index size = round_up(ceil_div(end - begin, ceil_div(end - begin, longest)), kTileRows);
   for (Index first = begin; first < end; first += size) body(first, smaller(size, end - first));
 }
 
-struct Leaders {
-  Floats value[kPanelVectors];
-  Ints point[kPanelVectors];
-};
-
-template <class Format>
-void update_leaders(const Matrix& a, Index first_point, const float* panel, Leaders* leaders,
-                    Lookahead* ahead) {
-  multiply_panel<Format>(a, panel, [=](Index row, const auto& tile) PCSSL_LAMBDA {
-    PCSSL_UNROLL
-    for (int v = 0; v < kPanelVectors; ++v) {
-      Floats best = leaders->value[v];
-      Ints point = leaders->point[v];
-      PCSSL_UNROLL
-      for (int r = 0; r < tile.kRows; ++r) {
-        const Floats value = tile.sums[r][v];
-        point = value > best ? splat_int(first_point + row + r) : point;
-        best = larger(best, value);
-      }
-      // A NaN must show in the result, and one in any row shows in their sum.
-      Floats any = tile.sums[0][v];
-      PCSSL_UNROLL
-      for (int r = 1; r < tile.kRows; ++r) any += tile.sums[r][v];
-      leaders->value[v] = any != any ? any : best;
-      leaders->point[v] = point;
-    }
-    ahead->step();
+// The maxima over the rows [begin, end) of one cloud.
+template <class Format, class Search>
+void find_maxima(const ProductMax& p, const Search& search, Index begin, Index end,
+                 Scatter& scatter, float* maxima, std::int32_t* argmax) {
+  thread_local Scratch<Leaders> scratch;
+  const Index channels = p.w.columns, panels = ceil_div(channels, kPanel);
+  Leaders* const leaders = scratch.reserve(panels);
+  for (Index panel = 0; panel < panels; ++panel) {
+    std::fill_n(leaders[panel].value, kPanel, -kInfinity);
+    std::fill_n(leaders[panel].point, kPanel, 0);
+  }
+  for_each_block(begin, end, Search::kLongestBlock, [&](Index first, Index rows) {
+    const Matrix x = read_block(p.x, first, rows);
+    scatter.add<Format>(x);
+    Lookahead ahead(tile_count(rows, channels));
+    expect_rows(ahead, p.x, first + rows, smaller(rows, p.x.count - first - rows));
+    search.update(x, first % p.points, leaders, &ahead);
+  });
+  for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
+    store(maxima + c, load(leaders[c / kPanel].value + c % kPanel), lanes);
+    store(argmax + c, load<Ints>(leaders[c / kPanel].point + c % kPanel), lanes);
   });
 }
 
-// The maxima over the rows [begin, end) of one cloud.
-template <class Format>
-void find_maxima(const ProductMax& p, const Panels& w, Index begin, Index end, Scatter& scatter,
-                 float* maxima, std::int32_t* argmax) {
-  thread_local Scratch<Leaders> scratch;
-  Leaders* const leaders = scratch.reserve(w.count);
-  for (Index panel = 0; panel < w.count; ++panel) {
-    std::fill_n(leaders[panel].value, kPanelVectors, splat(-kInfinity));
-    std::fill_n(leaders[panel].point, kPanelVectors, Ints{});
-  }
-  for_each_block(begin, end, [&](Index first, Index rows) {
-    const Matrix x = read_block(p.x, first, rows), words = left_words<Format>(x);
-    scatter.add<Format>(x);
-    Lookahead ahead(tile_count(rows, p.w.columns));
-    expect_rows(ahead, p.x, first + rows, smaller(rows, p.x.count - first - rows));
-    for (Index panel = 0; panel < w.count; ++panel) {
-      update_leaders<Format>(words, first % p.points, w[panel], leaders + panel, &ahead);
-    }
-  });
-  for_each_vector(p.w.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {
-    store(maxima + c, leaders[c / kPanel].value[c % kPanel / kLanes], lanes);
-    store(argmax + c, leaders[c / kPanel].point[c % kPanel / kLanes], lanes);
-  });
+template <class Format, class Body>
+void with_search(const ProductMax& p, const Launch& launch, Body body) {
+#ifdef PCSSL_AVX512
+  if (ScreenedSearch::suits(p.w, p.points)) return body(ScreenedSearch(p.w, launch));
+#endif
+  body(FullSearch<Format>(p.w, launch));
 }
 
 PCSSL_INLINE void add_scaled(float* to, float factor, const float* from, Index count) {
@@ -83,7 +59,7 @@ void differentiate(const ProductMaxGradient& p, const Panels& mixing, Index clou
   const Index depth = p.x.width, stride = odd_stride(depth), channels = p.terms.outputs;
   const std::int32_t* const argmax = p.terms.argmax + cloud * channels;
   std::int32_t* const won = won_scratch.reserve(channels);
-  for_each_block(begin, end, [&](Index first, Index rows) {
+  for_each_block(begin, end, kBlockRows + 30, [&](Index first, Index rows) {
     const Matrix x = read_block(p.x, first, rows);
     float* const at_x = scratch.reserve(rows * stride);
     for (Index row = 0; row < rows; ++row) std::copy_n(p.terms.offset, depth, at_x + row * stride);
@@ -99,7 +75,10 @@ void differentiate(const ProductMaxGradient& p, const Panels& mixing, Index clou
       count += static_cast<std::uint64_t>(argmax[c] - point) < static_cast<std::uint64_t>(rows);
     }
     for (Index i = 0; i < count; ++i) {
-      const Index c = won[i], row = argmax[c] - point;
+      const Index c = won[i], row = argmax[c] - point, later = won[smaller(i + 4, count - 1)];
+      for (Index k = later * depth; k < (later + 1) * depth; k += 16) {
+        __builtin_prefetch(p.terms.weight + k), __builtin_prefetch(at_weight + k);
+      }
       const float direct = p.terms.direct[cloud * channels + c];
       add_scaled(at_x + row * stride, direct, p.terms.weight + c * depth, depth);
       add_scaled(at_weight + c * depth, direct, x.at(row, 0), depth);
@@ -118,18 +97,18 @@ void run(const ProductMax& p, const Launch& launch) {
   // A share that starts within a cloud keeps that cloud's maxima apart.
   float* const late_maxima = value_scratch.reserve(shares.count * channels);
   std::int32_t* const late_argmax = point_scratch.reserve(shares.count * channels);
-  with_layer_format(p.bfloat16, p.x.width, channels, [&](auto format) {
-    const Panels w = pack_for_all_threads<decltype(format)>(p.w, launch);
+  with_format(p.bfloat16, [&](auto format) {
+    with_search<decltype(format)>(p, launch, [&](const auto& search) {
     sum_scatters(launch, shares.count, p.x.width, p.scatter, [&](Index share, Scatter& scatter) {
       const auto each = [&](Index cloud, Index begin, Index end) {
         const bool late = begin % p.points != 0;
         const Index at = (late ? share : cloud) * channels;
-        find_maxima<decltype(format)>(p, w, begin, end, scatter,
+        find_maxima<decltype(format)>(p, search, begin, end, scatter,
                                       (late ? late_maxima : p.maxima) + at,
                                       (late ? late_argmax : p.argmax) + at);
       };
       for_each_cloud(shares.begin(share), shares.end(share), p.points, each);
-    });
+    });});
   });
   for (Index share = 1; share < shares.count; ++share) {
     if (shares.begin(share) % p.points == 0) continue;

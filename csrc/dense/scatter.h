@@ -20,10 +20,8 @@ class Scatter {
     if (rows_) flush();
   }
 
-  // Paired's rounding is kept out of the variance.
-  template <class AnyFormat>
+  template <class Format>
   void add(const Matrix& rows) {
-    using Format = std::conditional_t<std::is_same_v<AnyFormat, Paired>, Float32, AnyFormat>;
     if (!totals_) return;
     thread_local Scratch<float> scratch;
     const bool packed =

@@ -31,9 +31,6 @@ struct Paired : Float32 {
   }
 #endif
 
-  static PCSSL_INLINE Floats magnitude(Floats values) {
-    return reinterpret_cast<Floats>(reinterpret_cast<Ints>(values) & 0x7fffffff);
-  }
   static PCSSL_INLINE Floats scale_of(Floats largest) {
     return reinterpret_cast<Floats>(reinterpret_cast<Ints>(largest) & 0x7f800000);
   }

@@ -32,7 +32,7 @@ inline void pair_columns(float* data, Index depth, Index width, Index stride) {
     for (Index row = 0; row < padded; row += Paired::kGroup) {
       PCSSL_UNROLL
       for (int i = 0; i < Paired::kGroup; ++i) {
-        largest[i] = larger(largest[i], Paired::magnitude(load(column + (row + i) * stride)));
+        largest[i] = larger(largest[i], magnitude(load(column + (row + i) * stride)));
       }
     }
     const Floats scale =
@@ -156,7 +156,7 @@ inline void write_rows(Paired, const Matrix a, Index stride, float* to) {
     Floats scale[kTogether] = {}, own[kTogether] = {};
     for_each_vector(a.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {
       each([&](int i, const float* from, float*) PCSSL_LAMBDA {
-        scale[i] = larger(scale[i], Paired::magnitude(load(from + c, lanes)));
+        scale[i] = larger(scale[i], magnitude(load(from + c, lanes)));
       });
     });
     for (Floats& found : scale) found = Paired::scale_of(across_lanes(found, larger<Floats>));
