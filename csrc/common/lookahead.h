@@ -10,36 +10,40 @@ class Lookahead {
   // The regions added are spread over this many calls of step.
   explicit Lookahead(Index steps) : steps_(steps) {}
 
-  void add(const float* data, Index rows, Index columns, Index stride) {
+  // The first `rows` rows of a matrix, or that many of those that are `listed`.
+  void add(const float* data, Index rows, Index columns, Index stride,
+           const Index* listed = nullptr) {
     if (rows <= 0 || count_ == kMostRegions) return;
-    if (columns == stride) columns *= rows, rows = 1;
-    regions_[count_++] = {data, rows, columns, stride, 0};
+    if (columns == stride && !listed) columns *= rows, rows = 1;
+    regions_[count_++] = {data, listed, rows, columns, stride};
     floats_per_step_ += round_up(ceil_div(rows * columns, steps_), 16);
   }
 
   __attribute__((noinline)) void step() {
+    Index row = row_, column = column_;
     for (Index budget = floats_per_step_; budget > 0 && next_ < count_;) {
-      Region& region = regions_[next_];
-      const Index end = smaller(region.columns, region.done + budget);
-      for (Index i = region.done; i < end; i += 16) __builtin_prefetch(region.row + i, 0, 2);
-      budget -= round_up(end - region.done, 16);
-      region.done = end;
-      if (end < region.columns) continue;
-      region.row += region.stride, region.done = 0;
-      next_ += --region.rows == 0;
+      const Region& region = regions_[next_];
+      const float* const from = region.data + (region.listed ? region.listed[row] : row) * region.stride;
+      const Index end = smaller(region.columns, column + budget);
+      for (budget -= end - column; column < end; column += 16) __builtin_prefetch(from + column, 0, 2);
+      if (column < region.columns) break;
+      column = 0;
+      if (++row == region.rows) row = 0, ++next_;
     }
+    row_ = row, column_ = column;
   }
 
  private:
   static constexpr int kMostRegions = 16;
 
   struct Region {
-    const float* row;
-    Index rows, columns, stride, done;
+    const float* data;
+    const Index* listed;
+    Index rows, columns, stride;
   };
   Region regions_[kMostRegions];
   int count_ = 0, next_ = 0;
-  Index steps_, floats_per_step_ = 0;
+  Index steps_, floats_per_step_ = 0, row_ = 0, column_ = 0;
 };
 
 }  // namespace pcssl

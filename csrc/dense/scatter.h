@@ -32,12 +32,13 @@ class Scatter {
       const Matrix left{panels[i], smaller(kPanel, width_ - i * kPanel), panels.words, 1, kPanel};
       float* const band = running_ + i * kPanel * stride_;
       multiply_into<Format>(left, panels, 0, i, {band, stride_, stride_, true});
-      // On the diagonal, the upper rows need only half of the panel.
-      const Index upper = smaller(left.rows, kPanel / 2 / kTileRows * kTileRows);
-      multiply_into<Format>(left.block(0, 0, upper, left.columns), panels[i],
-                            {band + i * kPanel, stride_, kPanel / 2, true});
-      multiply_into<Format>(left.block(upper, 0, left.rows - upper, left.columns), panels[i],
-                            {band + upper * stride_ + i * kPanel, stride_, kPanel, true});
+      // On the diagonal, the upper rows need only part of the panel.
+      for (Index row = 0, width = 2 * kLanes; row < left.rows; width += kLanes) {
+        const Index end = smaller(left.rows, width < kPanel ? width / kTileRows * kTileRows : width);
+        multiply_into<Format>(left.block(row, 0, end - row, left.columns), panels[i],
+                              {band + row * stride_ + i * kPanel, stride_, width, true});
+        row = end;
+      }
     }
     add_rows(rows);
     if ((rows_ += rows.rows) >= kRowsPerFlush) flush();
@@ -54,11 +55,17 @@ class Scatter {
 
   void add_rows(const Matrix rows) const {
     float* const total = running_ + width_ * stride_;
-    for_each_vector(width_, [&](Index c, Index lanes) PCSSL_LAMBDA {
-      Floats sum{};
-      for (Index r = 0; r < rows.rows; ++r) sum += load(rows.data + r * rows.row_stride + c, lanes);
-      store(total + c, load(total + c) + sum);
-    });
+    for (Index first = 0; first < width_; first += kPanel) {
+      Floats sum[kPanelVectors] = {};
+      for (Index r = 0; r < rows.rows; ++r) {
+        for_each_in_panel(first, width_, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
+          sum[v] += load(rows.data + r * rows.row_stride + c, lanes);
+        });
+      }
+      for_each_in_panel(first, stride_, [&](int v, Index c, Index) PCSSL_LAMBDA {
+        store(total + c, load(total + c) + sum[v]);
+      });
+    }
   }
 
   void flush() {

@@ -4,7 +4,7 @@
 namespace pcssl {
 namespace {
 
-constexpr Index kTileEdges = 96;    // so that a tile's rows and their products stay in cache
+constexpr Index kTileEdges = 120;    // so that a tile's rows and their products stay in cache
 constexpr Index kTilesPerSum = 64;  // summed in float32 before float64 takes over
 
 // The rows of the edges of a few points of one cloud, padded with zeros to whole panels.
@@ -20,13 +20,18 @@ class EdgeTile {
         neighbors(piece.edges.neighbors + cloud * piece.edges.points * k) {
     thread_local Scratch<float> scratch;
     rows = scratch.reserve(most_points * k * stride);
-    std::fill_n(rows, most_points * k * stride, 0.0f);
   }
 
   Matrix fill(Index first, Index points) const {
     const EdgeTile tile = *this;  // so that stores cannot alias it
     for (Index i = 0; i < points; ++i) tile.fill_point(first + i, rows + i * k * stride);
     return {rows, points * k, channels, stride, 1};
+  }
+
+  // What the tile from `first` on will gather, if its task goes on to `end`.
+  void expect(Lookahead& ahead, Index first, Index end) const {
+    const Index points = smaller(most_points, end - first);
+    if (points > 0) ahead.add(pq, points * k, channels, 2 * channels, neighbors + first * k);
   }
 
   const EdgePiece piece;
@@ -37,25 +42,30 @@ class EdgeTile {
 
  private:
   PCSSL_INLINE void fill_point(Index point, float* out) const {
-    const Index* const own = neighbors + point * k;
-    const Index* const later = neighbors + smaller(point + 2, piece.edges.points - 1) * k;
-    for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
-      const ReadLanes read{lanes};
-      const auto channel = piece.activation.channel(c, read);
-      const Floats q = read(pq + (2 * point + 1) * channels + c), centre = read(piece.centre + c);
+    for (Index first = 0; first < channels; first += kPanel) {
+      Channel<Floats> channel[kPanelVectors];
+      Floats centre[kPanelVectors];
+      for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
+        channel[v] = piece.activation.channel(c, ReadLanes{lanes});
+        channel[v].mean -= load(pq + (2 * point + 1) * channels + c, lanes);
+        centre[v] = load(piece.centre + c, lanes);
+      });
       for (Index s = 0; s < k; ++s) {
-        __builtin_prefetch(pq + later[s] * 2 * channels + c);
-        store(out + s * stride + c,
-              channel.activated(read(pq + own[s] * 2 * channels + c) + q) - centre, lanes);
+        const float* const source = pq + neighbors[point * k + s] * 2 * channels;
+        for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
+          store(out + s * stride + first + v * kLanes,
+                channel[v].activated(load(source + c, lanes)) - centre[v]);
+        });
       }
-    });
+    }
   }
 };
 
 // out = a b for whole panels, so `out` has rows of b.count * kPanel.
 template <class Format>
-void multiply(const Matrix& a, const Panels& b, float* out) {
-  multiply_into<Format>(left_words<Format>(a), b, {out, b.count * kPanel, b.count * kPanel, false});
+void multiply(const Matrix& a, const Panels& b, float* out, Lookahead& ahead) {
+  const Index stride = b.count * kPanel;
+  multiply_into<Format>(left_words<Format>(a), b, {out, stride, stride, false, &ahead});
 }
 
 // Clouds are cut into ranges of points only as far as the threads need.
@@ -95,18 +105,22 @@ struct Sums {
 
 void take_maxima(const float* y, Index k, Index stride, Index outputs, float* maxima,
                  std::int32_t* argmax) {
-  for_each_vector(outputs, [&](Index d, Index lanes) PCSSL_LAMBDA {
-    Floats best = load(y + d), any = best;
-    Ints slot{}, current{};
-    for (Index s = 1; s < k; ++s) {
-      const Floats value = load(y + s * stride + d);
-      current += 1;
-      slot = value > best ? current : slot;
-      best = larger(best, value), any += value;
+  for (Index first = 0; first < outputs; first += kPanel) {
+    Floats best[kPanelVectors], any[kPanelVectors] = {};
+    Ints slot[kPanelVectors] = {}, current{};
+    std::fill_n(best, kPanelVectors, splat(-kInfinity));
+    for (Index s = 0; s < k; ++s, current += 1) {
+      for_each_in_panel(first, first + kPanel, [&](int v, Index d, Index) PCSSL_LAMBDA {
+        const Floats value = load(y + s * stride + d);
+        slot[v] = value > best[v] ? current : slot[v];
+        best[v] = larger(best[v], value), any[v] += value;
+      });
     }
-    store(maxima + d, any != any ? any : best, lanes);  // a NaN in any edge shows
-    store(argmax + d, slot, lanes);
-  });
+    for_each_in_panel(first, outputs, [&](int v, Index d, Index lanes) PCSSL_LAMBDA {
+      store(maxima + d, any[v] != any[v] ? any[v] : best[v], lanes);  // a NaN in any edge shows
+      store(argmax + d, slot[v], lanes);
+    });
+  }
 }
 
 template <class Format>
@@ -119,7 +133,9 @@ void forward(const EdgeMax p, const Panels w, Index cloud, Index begin, Index en
   for (Index first = begin; first < end; first += tile.most_points) {
     const Index points = smaller(tile.most_points, end - first);
     const Matrix rows = tile.fill(first, points);
-    multiply<Format>(rows, w, y);
+    Lookahead ahead(tile_count(rows.rows, outputs));
+    tile.expect(ahead, first + points, end);
+    multiply<Format>(rows, w, y, ahead);
     for (Index i = 0, at = (cloud * p.piece.count + first) * outputs; i < points;
          ++i, at += outputs) {
       take_maxima(y + i * tile.k * stride, tile.k, stride, outputs, p.maxima + at, p.argmax + at);
@@ -128,46 +144,55 @@ void forward(const EdgeMax p, const Panels w, Index cloud, Index begin, Index en
   }
 }
 
-// One point's winners: their weights go to their rows' gradients, and their rows to the weights'.
-void exchange_winners(const EdgeMaxGradient p, Index at, Index stride, const float* rows,
-                      float* at_rows, float* at_weight) {
-  const Index channels = p.piece.edges.channels;
-  for (Index d = 0; d < p.terms.outputs; ++d) {
-    const Floats gradient = splat(p.terms.direct[at + d]);
-    const Index row = p.terms.argmax[at + d] * stride;
-    for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
-      float *const own = at_rows + row + c, *const weight = at_weight + d * stride + c;
-      store(own, load(own) + gradient * load(p.terms.weight + d * channels + c, lanes));
-      store(weight, load(weight) + gradient * load(rows + row + c));
-    });
+// A tile's winners: their weights go to their rows' gradients, and their rows to the weights'.
+void exchange_winners(const RowGradient terms, const Panels weight, const EdgeTile tile, Index group,
+                      Index points, float* at_rows, float* at_weight) {
+  for (Index panel = 0; panel < weight.count; ++panel) {
+    const auto each = [&](auto body) PCSSL_LAMBDA { for_each_in_panel(panel * kPanel, (panel + 1) * kPanel, body); };
+    for (Index d = 0; d < terms.outputs; ++d) {
+      Floats own[kPanelVectors], total[kPanelVectors];
+      each([&](int v, Index c, Index) PCSSL_LAMBDA {
+        own[v] = load(weight[panel] + d * kPanel + v * kLanes);
+        total[v] = load(at_weight + d * tile.stride + c);
+      });
+      for (Index i = 0, at = group * terms.outputs + d; i < points; ++i, at += terms.outputs) {
+        const Floats direct = splat(terms.direct[at]);
+        const Index row = (i * tile.k + terms.argmax[at]) * tile.stride;
+        each([&](int v, Index c, Index) PCSSL_LAMBDA {
+          store(at_rows + row + c, load(at_rows + row + c) + direct * own[v]);
+          total[v] += direct * load(tile.rows + row + c);
+        });
+      }
+      each([&](int v, Index c, Index) PCSSL_LAMBDA { store(at_weight + d * tile.stride + c, total[v]); });
+    }
   }
 }
 
 // Gates one point's rows of gradients, and adds them at its neighbours' P. Their sum goes to its Q.
-void scatter_point(const EdgeTile tile, const float* offset, Index point, const float* at_rows,
-                   float* at_p, float* at_q) {
+void scatter_point(const EdgeTile tile, const float* offset, Index point, const float* rows,
+                   const float* at_rows, float* at_p, float* at_q) {
   const Index channels = tile.channels;
-  const Index* const own = tile.neighbors + point * tile.k;
-  const Index* const later =
-      tile.neighbors + smaller(point + 2, tile.piece.edges.points - 1) * tile.k;
-  for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
-    const ReadLanes read{lanes};
-    const auto channel = tile.piece.activation.channel(c, read);
-    const Floats q = read(tile.pq + (2 * point + 1) * channels + c), constant = read(offset + c);
-    Floats total{};
+  for (Index first = 0; first < channels; first += kPanel) {
+    Floats constant[kPanelVectors], kink[kPanelVectors], total[kPanelVectors] = {};
+    for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
+      constant[v] = load(offset + c, lanes), kink[v] = -load(tile.piece.centre + c, lanes);
+    });
     for (Index s = 0; s < tile.k; ++s) {
-      __builtin_prefetch(at_p + later[s] * channels + c);
-      const Floats y = read(tile.pq + own[s] * 2 * channels + c) + q;
-      const Floats gated = channel.gated(load(at_rows + s * tile.stride + c) + constant, y);
-      total += gated;
-      store(at_p + own[s] * channels + c, read(at_p + own[s] * channels + c) + gated, lanes);
+      float* const target = at_p + tile.neighbors[point * tile.k + s] * channels;
+      for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
+        const Index at = s * tile.stride + first + v * kLanes;
+        const Floats gradient = load(at_rows + at) + constant[v];
+        const Floats gated = load(rows + at) > kink[v] ? gradient : gradient * tile.piece.activation.slope;
+        total[v] += gated;
+        store(target + c, load(target + c, lanes) + gated, lanes);
+      });
     }
-    store(at_q + c, total, lanes);
-  });
+    for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA { store(at_q + c, total[v], lanes); });
+  }
 }
 
 template <class Format>
-void backward(const EdgeMaxGradient p, const Panels mixing, Index cloud, Index begin, Index end,
+void backward(const EdgeMaxGradient p, const Panels mixing, const Panels weight, Index cloud, Index begin, Index end,
               float* at_p, double* totals) {
   thread_local Scratch<float> scratch;
   const EdgeTile tile(p.piece, cloud);
@@ -177,11 +202,12 @@ void backward(const EdgeMaxGradient p, const Panels mixing, Index cloud, Index b
   std::fill_n(at_p, p.piece.count * tile.channels, 0.0f);
   for (Index first = begin, tiles = 1; first < end; first += tile.most_points, ++tiles) {
     const Index points = smaller(tile.most_points, end - first);
-    multiply<Format>(tile.fill(first, points), mixing, at_rows);
+    Lookahead ahead(tile_count(points * tile.k, tile.channels));
+    tile.expect(ahead, first + points, end);
+    multiply<Format>(tile.fill(first, points), mixing, at_rows, ahead);
+    exchange_winners(p.terms, weight, tile, base + first, points, at_rows, at_weight.running);
     for (Index i = 0, point = first; i < points; ++i, ++point) {
-      exchange_winners(p, (base + point) * p.terms.outputs, tile.stride, tile.rows + i * each,
-                       at_rows + i * each, at_weight.running);
-      scatter_point(tile, p.terms.offset, point, at_rows + i * each, at_p,
+      scatter_point(tile, p.terms.offset, point, tile.rows + i * each, at_rows + i * each, at_p,
                     p.out + (2 * (base + point) + 1) * tile.channels);
     }
     if (tiles % kTilesPerSum == 0 || first + points == end) at_weight.flush();
@@ -211,6 +237,8 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
   // Each task gathers the gradients at P by itself, so that their sums have one order.
   thread_local Scratch<float> shared_scratch;
   float* const shared = shared_scratch.reserve(tasks.ranges > 1 ? tasks.count * plane : 0);
+  thread_local Scratch<float> weight_scratch;
+  const Panels weight = Panels::of<Float32>({p.terms.weight, p.terms.outputs, channels, channels, 1}, weight_scratch);
   const auto write_at_p = [&](Index cloud, const float* at_p) {
     for (Index j = 0; j < edges.points; ++j) {
       for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
@@ -228,7 +256,7 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
       parallel_for(launch, tasks.count, [&](Index task) {
         thread_local Scratch<float> scratch;
         float* const at_p = tasks.ranges > 1 ? shared + task * plane : scratch.reserve(plane);
-        backward<decltype(format)>(p, mixing, tasks.cloud(task), tasks.begin(task), tasks.end(task),
+        backward<decltype(format)>(p, mixing, weight, tasks.cloud(task), tasks.begin(task), tasks.end(task),
                                    at_p, partial + task * size);
         if (tasks.ranges == 1) write_at_p(task, at_p);
       });

@@ -101,6 +101,20 @@ __attribute__((noinline)) void multiply_panel(const Matrix a, const float* panel
   if (row < a.rows) multiply_tile<Format, 1, Vectors>(a, row, panel, finish);
 }
 
+// Calls body(vector, column, lanes) for the panel that starts at `first` of `columns`, unrolled.
+// Vectors past the last column have no lanes.
+template <class Body>
+PCSSL_INLINE void for_each_in_panel(Index first, Index columns, Body body) {
+  const auto each = [&](Index width) PCSSL_LAMBDA {
+    PCSSL_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Index offset = smaller(v * kLanes, width);
+      body(v, first + offset, smaller(kLanes, width - offset));
+    }
+  };
+  columns - first >= kPanel ? each(kPanel) : each(columns - first);
+}
+
 // Where one panel of a product goes.
 struct Destination {
   float* data;
@@ -130,6 +144,7 @@ void multiply_into(const Matrix& a, const float* panel, const Destination to) {
   };
   if (to.width <= kLanes) return multiply_panel<Format, 1>(a, panel, finish);
   if (to.width <= 2 * kLanes) return multiply_panel<Format, 2>(a, panel, finish);
+  if (to.width <= 3 * kLanes && kPanelVectors > 3) return multiply_panel<Format, kPanelVectors - 1>(a, panel, finish);
   multiply_panel<Format>(a, panel, finish);
 }
 

@@ -6,7 +6,7 @@ change a neighbour or a winner.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from pcssl import ops
 from pcssl.augment.policy import ViewPolicy
 from pcssl.augment.views import ViewMaker
 from pcssl.ops import philox
+from pcssl.ops.pooled_linear import Pooling
 
 EVERY_OPERATION = ViewPolicy(
     crop_probability=0.9,
@@ -53,6 +54,12 @@ class Inputs:
     def leaf(self, *shape: int) -> Tensor:
         return self.grid(*shape).requires_grad_()
 
+    def norm(self, width: int, slope: float = 0.2, frozen: bool = False) -> ops.NormParameters:
+        # Odd sixteenths: gamma is never 0, where every point would tie.
+        gamma, beta = self.leaf(width) + 1 / 16, self.leaf(width) + 1 / 16
+        statistics = self.grid(2, width).abs() + 1 / 3 if frozen or self.frozen else None
+        return ops.NormParameters(gamma, beta, statistics, slope=slope)
+
     def with_gradients(self, out: Tensor, *leaves: Tensor) -> list[Tensor]:
         return [out, *torch.autograd.grad(out, leaves, self.grid(*out.shape) + 4)]
 
@@ -66,11 +73,9 @@ def _knn(given: Inputs) -> Sequence[Tensor]:
 
 def _layer(operator: Callable[..., tuple[Tensor, ...]], inputs: int, given: Inputs) -> list[Tensor]:
     x, weight = given.leaf(2, given.points // 4, 12), given.leaf(given.width, inputs)
-    # Odd sixteenths: gamma is never 0, where every point would tie.
-    gamma, beta = given.leaf(given.width) + 1 / 16, given.leaf(given.width) + 1 / 16
-    frozen = given.grid(2, given.width).abs() + 1 / 3 if given.frozen else None
-    out, statistics = operator(x, weight, ops.NormParameters(gamma, beta, frozen, slope=0.2))
-    return [*statistics, *given.with_gradients(out, x, weight, gamma, beta)]
+    norm = given.norm(given.width)
+    out, statistics = operator(x, weight, norm)
+    return [*statistics, *given.with_gradients(out, x, weight, norm.gamma, norm.beta)]
 
 
 def _graph(x: Tensor) -> Tensor:
@@ -86,6 +91,24 @@ def _edge_block(x: Tensor, weight: Tensor, norm: ops.NormParameters) -> tuple[Te
     diagonal = torch.diag(norm.beta)
     out, *statistics = ops.edge_block(x, _graph(x), (weight, norm), (diagonal, norm))
     return out, torch.cat(statistics, dim=1)
+
+
+def _stacked(given: Inputs) -> Sequence[Tensor]:
+    x, offsets = given.leaf(2, given.points // 4, 12), given.leaf(2, 20)
+    weights = given.leaf(20, 12), given.leaf(given.width, 20)
+    # Without a kink, no rounding can change a gate.
+    first, second = ((weight, given.norm(len(weight), slope=1.0)) for weight in weights)
+    out = ops.linear_norm(x.split(7, dim=2), *second, [first], offsets)[0]
+    return given.with_gradients(out, x, offsets, *weights)
+
+
+def _inference(given: Inputs) -> Sequence[Tensor]:
+    """At the widths from which the CPU changes its methods."""
+    x, weight = given.grid(2, given.points // 8 + 32, 128), given.grid(256, 256)
+    norm = given.norm(256, frozen=True)
+    with torch.no_grad():
+        pooled = [ops.pooled_linear(x, weight[:, :128], norm, how)[0] for how in get_args(Pooling)]
+        return [*pooled, _edge_conv(x, weight, norm)[0]]
 
 
 def _mixed_moments(given: Inputs) -> Sequence[Tensor]:
@@ -130,6 +153,8 @@ PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "linear_norm": partial(_layer, ops.linear_norm, 12),
     "pooled_linear_max": partial(_layer, ops.pooled_linear, 12),
     "pooled_linear_max_mean": partial(_layer, partial(ops.pooled_linear, pooling="max-mean"), 12),
+    "stacked": _stacked,
+    "inference": _inference,
     "mixed_moments": _mixed_moments,
     "invariance": _invariance,
     "views": _views,

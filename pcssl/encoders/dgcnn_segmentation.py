@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from pcssl import ops
 from pcssl.encoders.base import PointFeatures, Trunk
 from pcssl.encoders.dgcnn import SLOPE, block_outputs
-from pcssl.encoders.layers import EdgeBlock, EdgeConv, LinearNorm, PooledLinear, Stack
+from pcssl.encoders.layers import EdgeBlock, EdgeConv, Linear, LinearNorm, PooledLinear, Stack
 from pcssl.encoders.options import DGCNNTrunkOptions
-from pcssl.encoders.pointnet import square_matrices, transformed
+from pcssl.encoders.pointnet import transformed
 
 
 class TransformNet(nn.Module):
@@ -18,12 +18,13 @@ class TransformNet(nn.Module):
         self.block = EdgeBlock(3, 64, 128, SLOPE)
         self.pooled = PooledLinear(128, 1024, SLOPE)
         self.dense = Stack(LinearNorm(1024, 512, SLOPE), LinearNorm(512, 256, SLOPE))
-        self.matrix = nn.Linear(256, 9)
+        self.matrix = Linear(256, 9)
         nn.init.zeros_(self.matrix.weight)
         nn.init.eye_(self.matrix.bias.view(3, 3))
 
     def forward(self, xyz: Tensor, neighbors: Tensor) -> Tensor:
-        return square_matrices(self.matrix, self.dense(self.pooled(self.block(xyz, neighbors))))
+        entries: Tensor = self.matrix(self.dense(self.pooled(self.block(xyz, neighbors))))
+        return entries.view(-1, 3, 3)
 
 
 class SceneDGCNN(Trunk):

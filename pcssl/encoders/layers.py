@@ -64,6 +64,14 @@ class Norm(nn.Module):
         self.running_var.lerp_(variance * (count / (count - 1)), share)
 
 
+class Linear(nn.Linear):
+    """nn.Linear on pcssl's product, which autocast does not round."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        out = ops.linear(x, self.weight)
+        return out if self.bias is None else out + self.bias
+
+
 class _NormalizedLayer(nn.Module):
     """Weights start as nn.Linear's do. The LeakyReLU's `slope` is 0 for ReLU and 1 for none."""
 

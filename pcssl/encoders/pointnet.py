@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import isqrt
 
 import torch
 from torch import Tensor, nn
 
-from pcssl import ops
 from pcssl.encoders.base import Encoder
-from pcssl.encoders.layers import LinearNorm, PooledLinear, Stack
+from pcssl.encoders.layers import Linear, LinearNorm, PooledLinear, Stack
 from pcssl.encoders.options import EncoderOptions
 
 
@@ -30,12 +28,6 @@ def transformed(x: Tensor, matrices: Tensor) -> Tensor:
     return moved if size == x.shape[2] else torch.cat([moved, x[..., size:]], dim=2)
 
 
-def square_matrices(layer: nn.Linear, summary: Tensor) -> Tensor:
-    """The layer's output as (B, d, d), never rounded by autocast."""
-    size = isqrt(layer.out_features)
-    return (ops.linear(summary, layer.weight) + layer.bias).view(-1, size, size)
-
-
 class TNet(nn.Module):
     """Predicts (B, size, size) matrices from every channel of x (B, N, in_channels)."""
 
@@ -44,13 +36,13 @@ class TNet(nn.Module):
         self.size = size
         self.layers = pooled_layers([in_channels, 64, 128, 1024], bias=True)
         self.dense = Stack(LinearNorm(1024, 512, bias=True), LinearNorm(512, 256, bias=True))
-        self.matrix = nn.Linear(256, size * size)
+        self.matrix = Linear(256, size * size)
         if start_as_identity:
             nn.init.zeros_(self.matrix.weight)
             nn.init.zeros_(self.matrix.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        offsets = square_matrices(self.matrix, self.dense(self.layers(x)))
+        offsets: Tensor = self.matrix(self.dense(self.layers(x))).view(-1, self.size, self.size)
         return offsets + torch.eye(self.size, device=x.device, dtype=offsets.dtype)
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from pcssl.encoders.base import Encoder, Trunk
-from pcssl.encoders.layers import LinearNorm
-from pcssl.ops import Draw, dropout, linear
+from pcssl.encoders.layers import Linear, LinearNorm
+from pcssl.ops import Draw, dropout
 
 
 class Hidden(NamedTuple):
@@ -66,7 +66,7 @@ class Head(nn.Module):
             LinearNorm(*sizes, shape.slope, layer.bias)
             for sizes, layer in zip(pairwise(widths), shape.hidden, strict=True)
         )
-        self.last = nn.Linear(widths[-1], classes, shape.last_bias)
+        self.last = Linear(widths[-1], classes, shape.last_bias)
 
     def forward(
         self, per_cloud: Tensor, per_point: Sequence[Tensor] = (), draw: Draw | None = None
@@ -87,8 +87,8 @@ class Head(nn.Module):
                 x = layers[number].with_step_before_norm(x, drop)
             else:
                 x = drop(layers[number](x))
-        logits = linear(x, self.last.weight)
-        return logits + self.last.bias if self.shape.last_bias else logits
+        logits: Tensor = self.last(x)
+        return logits
 
 
 class Classifier(nn.Module):

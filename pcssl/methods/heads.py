@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from pcssl.encoders.layers import LinearNorm
+from pcssl.encoders.layers import Linear, LinearNorm
 
 
 def projection_head(
@@ -13,5 +13,5 @@ def projection_head(
     `bias` is the last layer's; BatchNorm would cancel one in the first.
     """
     return nn.Sequential(
-        LinearNorm(in_features, hidden_width), nn.Linear(hidden_width, out_features, bias=bias)
+        LinearNorm(in_features, hidden_width), Linear(hidden_width, out_features, bias=bias)
     )

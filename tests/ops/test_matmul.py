@@ -55,13 +55,56 @@ def room_for_maxima(backend, *shape):
 def test_product_max_whichever_way_threads_cut_the_clouds(cpu_backend, set_threads, sizes, threads):
     set_threads(threads)
     clouds, points, depth, channels = sizes
-    x, w = (normal(clouds * points, depth) * 2).round(), normal(depth, channels, seed=1).round()
+    x, w = (normal(clouds * points, depth) * 2).round(), normal(channels, depth, seed=1).round().T
     found, scatter = room_for_maxima(cpu_backend, clouds, channels), torch.empty(depth + 1, depth)
     cpu_backend.product_max(Rows([x]), w, False, found, scatter := scatter.double())
     expected = (x @ w).view(clouds, points, -1).max(dim=1)
     assert torch.equal(found.values, expected.values)
     assert torch.equal(found.rows.long(), expected.indices)
     assert torch.equal(scatter.float(), torch.cat([x.T @ x, x.sum(0, keepdim=True)]))
+
+
+def hard_to_screen(kind):
+    """(points, 70) rows whose rounding to bytes hides their order, or says nothing at all."""
+    x = normal(300, 70)
+    if kind == "near ties":
+        return x[:1] + x[:10].repeat(30, 1) * 0.1 + x * 1e-4
+    if kind == "one outlier":
+        x[17] *= 3000
+    if kind == "one loud channel":
+        x[:, 5] *= 3000
+    scale = {"tiny": 1e-25, "huge": 1e25, "constant": 0}.get(kind, 1)
+    return x * scale + {"far away": 1e4, "constant": 1.5}.get(kind, 0)
+
+
+@pytest.mark.parametrize(
+    "kind", ["near ties", "one outlier", "one loud channel", "tiny", "huge", "far away", "constant"]
+)
+def test_screening_never_loses_the_maximum(cpu_backend, set_threads, kind):
+    x, weight = hard_to_screen(kind), normal(200, 70, seed=1) * torch.logspace(-3, 3, 200)[:, None]
+    weight[::2, 5], weight[7] = 0, 0
+    results = []
+    for threads in (1, 3):
+        set_threads(threads)
+        results.append(room_for_maxima(cpu_backend, 1, 200))
+        cpu_backend.product_max(Rows([x]), weight.T, False, results[-1], None)
+    assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
+    exact, (values, rows) = x.double() @ weight.double().T, results[0]
+    rounding = 1e-6 * (x.double().abs() @ weight.double().abs().T)
+    won, leeway = exact.gather(0, rows.long()), rounding.gather(0, rows.long())
+    assert ((values - won).abs() <= leeway).all()
+    assert (won + leeway >= exact - rounding).all()
+    assert rows[0, 7] == 0
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_bad_value_shows_in_the_maxima_that_it_touches(cpu_backend, bad):
+    x, weight = normal(2 * 90, 64), normal(130, 64, seed=1)
+    x[100, 3], weight[9, 60] = bad, torch.nan
+    found = room_for_maxima(cpu_backend, 2, 130)
+    cpu_backend.product_max(Rows([x]), weight.T, False, found, None)
+    expected = (x @ weight.T).view(2, 90, 130).amax(1)
+    torch.testing.assert_close(found.values, expected, equal_nan=True)
 
 
 def dense(backend, x, weight):
