@@ -23,9 +23,11 @@ class Lookahead {
     Index row = row_, column = column_;
     for (Index budget = floats_per_step_; budget > 0 && next_ < count_;) {
       const Region& region = regions_[next_];
-      const float* const from = region.data + (region.listed ? region.listed[row] : row) * region.stride;
+      const float* const from =
+          region.data + (region.listed ? region.listed[row] : row) * region.stride;
       const Index end = smaller(region.columns, column + budget);
-      for (budget -= end - column; column < end; column += 16) __builtin_prefetch(from + column, 0, 2);
+      for (budget -= end - column; column < end; column += 16)
+        __builtin_prefetch(from + column, 0, 2);
       if (column < region.columns) break;
       column = 0;
       if (++row == region.rows) row = 0, ++next_;

@@ -99,16 +99,17 @@ void run(const ProductMax& p, const Launch& launch) {
   std::int32_t* const late_argmax = point_scratch.reserve(shares.count * channels);
   with_format(p.bfloat16, [&](auto format) {
     with_search<decltype(format)>(p, launch, [&](const auto& search) {
-    sum_scatters(launch, shares.count, p.x.width, p.scatter, [&](Index share, Scatter& scatter) {
-      const auto each = [&](Index cloud, Index begin, Index end) {
-        const bool late = begin % p.points != 0;
-        const Index at = (late ? share : cloud) * channels;
-        find_maxima<decltype(format)>(p, search, begin, end, scatter,
-                                      (late ? late_maxima : p.maxima) + at,
-                                      (late ? late_argmax : p.argmax) + at);
-      };
-      for_each_cloud(shares.begin(share), shares.end(share), p.points, each);
-    });});
+      sum_scatters(launch, shares.count, p.x.width, p.scatter, [&](Index share, Scatter& scatter) {
+        const auto each = [&](Index cloud, Index begin, Index end) {
+          const bool late = begin % p.points != 0;
+          const Index at = (late ? share : cloud) * channels;
+          find_maxima<decltype(format)>(p, search, begin, end, scatter,
+                                        (late ? late_maxima : p.maxima) + at,
+                                        (late ? late_argmax : p.argmax) + at);
+        };
+        for_each_cloud(shares.begin(share), shares.end(share), p.points, each);
+      });
+    });
   });
   for (Index share = 1; share < shares.count; ++share) {
     if (shares.begin(share) % p.points == 0) continue;

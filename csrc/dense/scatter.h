@@ -34,7 +34,8 @@ class Scatter {
       multiply_into<Format>(left, panels, 0, i, {band, stride_, stride_, true});
       // On the diagonal, the upper rows need only part of the panel.
       for (Index row = 0, width = 2 * kLanes; row < left.rows; width += kLanes) {
-        const Index end = smaller(left.rows, width < kPanel ? width / kTileRows * kTileRows : width);
+        const Index end =
+            smaller(left.rows, width < kPanel ? width / kTileRows * kTileRows : width);
         multiply_into<Format>(left.block(row, 0, end - row, left.columns), panels[i],
                               {band + row * stride_ + i * kPanel, stride_, width, true});
         row = end;

@@ -42,7 +42,8 @@ class ScreenedSearch {
       multiply_roughly(bytes, panel, rough, bars, ahead);
       for (int v = 0; v < kPanelVectors; ++v) {
         const float* const own = norms_ + 2 * first + v * kLanes;
-        const Floats margin = 2.001f * (norms.error * load(own) + norms.length * load(own + kPanel));
+        const Floats margin =
+            2.001f * (norms.error * load(own) + norms.length * load(own + kPanel));
         // Where anything is not finite, every row is a candidate.
         bars[v] -= __builtin_convertvector(margin < 1e9f ? margin + 1 : splat(1e9f), Ints);
         bars[v] = lane_numbers() < splat_int(width - v * kLanes) ? bars[v] : splat_int(INT32_MAX);
@@ -131,7 +132,8 @@ class ScreenedSearch {
     const float gain = gain_for(reach);
     float length = 0, error = 0, poison = 0;
     for (Index row = 0; row < x.rows; ++row) {
-      const Norms found = round_row(x.at(row, 0), centre, x.columns, gain, 128, bytes + row * stride);
+      const Norms found =
+          round_row(x.at(row, 0), centre, x.columns, gain, 128, bytes + row * stride);
       length = larger(length, found.length), error = larger(error, found.error);
       poison += 0 * found.error;
     }
@@ -170,8 +172,8 @@ class ScreenedSearch {
       PCSSL_UNROLL
       for (int v = 0; v < kPanelVectors; ++v, places += kLanes, rough += kLanes) {
         const auto all = reinterpret_cast<__m512i>(places);
-        const unsigned above = _mm512_cmplt_epi32_mask(reinterpret_cast<__m512i>(own[v]),
-                                                       _mm512_loadu_si512(rough));
+        const unsigned above =
+            _mm512_cmplt_epi32_mask(reinterpret_cast<__m512i>(own[v]), _mm512_loadu_si512(rough));
         store(to, _mm512_mask_compress_epi32(all, above, all));
         to += __builtin_popcount(above);
       }
@@ -193,8 +195,10 @@ class ScreenedSearch {
       // In vectors, because a branch here could not be predicted.
       const Floats value = across_lanes(sum, std::plus<Floats>{}), best = splat(leaders.value[c]);
       const Ints point = splat_int(leaders.point[c]);
-      const auto leads = _mm512_mask_cmp_ps_mask(_mm512_cmpord_ps_mask(best, best), value, best, _CMP_NLE_UQ);
-      leaders.point[c] = reinterpret_cast<Ints>(_mm512_mask_set1_epi32(reinterpret_cast<__m512i>(point), leads, first_point + row))[0];
+      const auto leads =
+          _mm512_mask_cmp_ps_mask(_mm512_cmpord_ps_mask(best, best), value, best, _CMP_NLE_UQ);
+      leaders.point[c] = reinterpret_cast<Ints>(
+          _mm512_mask_set1_epi32(reinterpret_cast<__m512i>(point), leads, first_point + row))[0];
       leaders.value[c] = _mm512_mask_mov_ps(best, leads, value)[0];
     }
   }

@@ -4,7 +4,7 @@
 namespace pcssl {
 namespace {
 
-constexpr Index kTileEdges = 120;    // so that a tile's rows and their products stay in cache
+constexpr Index kTileEdges = 120;   // so that a tile's rows and their products stay in cache
 constexpr Index kTilesPerSum = 64;  // summed in float32 before float64 takes over
 
 // The rows of the edges of a few points of one cloud, padded with zeros to whole panels.
@@ -145,10 +145,12 @@ void forward(const EdgeMax p, const Panels w, Index cloud, Index begin, Index en
 }
 
 // A tile's winners: their weights go to their rows' gradients, and their rows to the weights'.
-void exchange_winners(const RowGradient terms, const Panels weight, const EdgeTile tile, Index group,
-                      Index points, float* at_rows, float* at_weight) {
+void exchange_winners(const RowGradient terms, const Panels weight, const EdgeTile tile,
+                      Index group, Index points, float* at_rows, float* at_weight) {
   for (Index panel = 0; panel < weight.count; ++panel) {
-    const auto each = [&](auto body) PCSSL_LAMBDA { for_each_in_panel(panel * kPanel, (panel + 1) * kPanel, body); };
+    const auto each = [&](auto body) PCSSL_LAMBDA {
+      for_each_in_panel(panel * kPanel, (panel + 1) * kPanel, body);
+    };
     for (Index d = 0; d < terms.outputs; ++d) {
       Floats own[kPanelVectors], total[kPanelVectors];
       each([&](int v, Index c, Index) PCSSL_LAMBDA {
@@ -163,7 +165,8 @@ void exchange_winners(const RowGradient terms, const Panels weight, const EdgeTi
           total[v] += direct * load(tile.rows + row + c);
         });
       }
-      each([&](int v, Index c, Index) PCSSL_LAMBDA { store(at_weight + d * tile.stride + c, total[v]); });
+      each([&](int v, Index c, Index)
+               PCSSL_LAMBDA { store(at_weight + d * tile.stride + c, total[v]); });
     }
   }
 }
@@ -182,18 +185,21 @@ void scatter_point(const EdgeTile tile, const float* offset, Index point, const 
       for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
         const Index at = s * tile.stride + first + v * kLanes;
         const Floats gradient = load(at_rows + at) + constant[v];
-        const Floats gated = load(rows + at) > kink[v] ? gradient : gradient * tile.piece.activation.slope;
+        const Floats gated =
+            load(rows + at) > kink[v] ? gradient : gradient * tile.piece.activation.slope;
         total[v] += gated;
         store(target + c, load(target + c, lanes) + gated, lanes);
       });
     }
-    for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA { store(at_q + c, total[v], lanes); });
+    for_each_in_panel(first, channels, [&](int v, Index c, Index lanes) PCSSL_LAMBDA {
+      store(at_q + c, total[v], lanes);
+    });
   }
 }
 
 template <class Format>
-void backward(const EdgeMaxGradient p, const Panels mixing, const Panels weight, Index cloud, Index begin, Index end,
-              float* at_p, double* totals) {
+void backward(const EdgeMaxGradient p, const Panels mixing, const Panels weight, Index cloud,
+              Index begin, Index end, float* at_p, double* totals) {
   thread_local Scratch<float> scratch;
   const EdgeTile tile(p.piece, cloud);
   const Sums at_weight(p.terms.outputs, tile.channels, tile.stride, totals);
@@ -238,7 +244,8 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
   thread_local Scratch<float> shared_scratch;
   float* const shared = shared_scratch.reserve(tasks.ranges > 1 ? tasks.count * plane : 0);
   thread_local Scratch<float> weight_scratch;
-  const Panels weight = Panels::of<Float32>({p.terms.weight, p.terms.outputs, channels, channels, 1}, weight_scratch);
+  const Panels weight =
+      Panels::of<Float32>({p.terms.weight, p.terms.outputs, channels, channels, 1}, weight_scratch);
   const auto write_at_p = [&](Index cloud, const float* at_p) {
     for (Index j = 0; j < edges.points; ++j) {
       for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
@@ -256,8 +263,8 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
       parallel_for(launch, tasks.count, [&](Index task) {
         thread_local Scratch<float> scratch;
         float* const at_p = tasks.ranges > 1 ? shared + task * plane : scratch.reserve(plane);
-        backward<decltype(format)>(p, mixing, weight, tasks.cloud(task), tasks.begin(task), tasks.end(task),
-                                   at_p, partial + task * size);
+        backward<decltype(format)>(p, mixing, weight, tasks.cloud(task), tasks.begin(task),
+                                   tasks.end(task), at_p, partial + task * size);
         if (tasks.ranges == 1) write_at_p(task, at_p);
       });
     });

@@ -155,9 +155,8 @@ inline void write_rows(Paired, const Matrix a, Index stride, float* to) {
     };
     Floats scale[kTogether] = {}, own[kTogether] = {};
     for_each_vector(a.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {
-      each([&](int i, const float* from, float*) PCSSL_LAMBDA {
-        scale[i] = larger(scale[i], magnitude(load(from + c, lanes)));
-      });
+      each([&](int i, const float* from, float*)
+               PCSSL_LAMBDA { scale[i] = larger(scale[i], magnitude(load(from + c, lanes))); });
     });
     for (Floats& found : scale) found = Paired::scale_of(across_lanes(found, larger<Floats>));
     for_each_vector(a.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {

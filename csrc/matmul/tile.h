@@ -144,7 +144,8 @@ void multiply_into(const Matrix& a, const float* panel, const Destination to) {
   };
   if (to.width <= kLanes) return multiply_panel<Format, 1>(a, panel, finish);
   if (to.width <= 2 * kLanes) return multiply_panel<Format, 2>(a, panel, finish);
-  if (to.width <= 3 * kLanes && kPanelVectors > 3) return multiply_panel<Format, kPanelVectors - 1>(a, panel, finish);
+  if (to.width <= 3 * kLanes && kPanelVectors > 3)
+    return multiply_panel<Format, kPanelVectors - 1>(a, panel, finish);
   multiply_panel<Format>(a, panel, finish);
 }
 

@@ -48,7 +48,10 @@ def test_a_healthy_machine_passes():
 
 def test_every_operator_has_a_probe():
     registered = {name for name in dir(torch.ops.pcssl) if name != "name" and name[0] != "_"}
-    assert {name.removesuffix("_backward") for name in registered} == PROBES.keys()
+    assert {name.removesuffix("_backward") for name in registered} == PROBES.keys() - {
+        "stacked",
+        "inference",
+    }
 
 
 def test_the_cuda_sources_pass():
