@@ -20,6 +20,10 @@ from pcssl.training.stopping import StopRequest
 
 logger = logging.getLogger(__name__)
 
+# Epochs of a few steps would spend most of their time on saving, so it has a budget.
+_FREE_SECONDS = 2.0
+_SHARE_OF_RUN = 0.01
+
 
 class StoreKeeper(Keeper):
     """Saves at each epoch's end, `interval` seconds after the last save, and before it stops.
@@ -37,7 +41,8 @@ class StoreKeeper(Keeper):
     ) -> None:
         self.team, self._store, self._interval = team, store, interval
         self._request, self._measured = request, measured
-        self._saved_at = monotonic()
+        self._started_at = self._saved_at = monotonic()
+        self._seconds_held_up = 0.0
         # What the order of the sums, and so the last bits of a step, depend on.
         self._setup = {
             "processes": team.size,
@@ -55,7 +60,7 @@ class StoreKeeper(Keeper):
                 return content
             # It shows at once a disk that is too small, and is the state before the first epoch's.
             self._store.save(first := self._stamped(take_state()))
-            return encode(first)
+            return b"".join(encode(first))
 
         state = decode(self.team.leaders_bytes(newest_or_first))
         if state.steps:
@@ -64,24 +69,34 @@ class StoreKeeper(Keeper):
         return state
 
     def after_step(self, take_state: Callable[[], State], ends_epoch: bool) -> None:
-        is_late = monotonic() - self._saved_at >= self._interval
+        now = monotonic()
+        wanted = now - self._saved_at >= self._interval or (ends_epoch and self._can_afford(now))
         signal, due, failed = self.team.highest(
-            self._request.number, is_late, self._store.has_failed
+            self._request.number, wanted and self.team.leads, self._store.has_failed
         )
-        if signal or due or ends_epoch:
+        if signal or due:
+            start = monotonic()
             # All take it, so that all meet a fault in it.
             state = take_state()
             if self.team.leads and not failed:
                 self._store.save(self._stamped(state))
             self._saved_at = monotonic()
+            self._seconds_held_up += self._saved_at - start
         if signal or failed:
             self._finish(signal)
 
     def measuring(self) -> AbstractContextManager[None]:
-        """The state has just been taken, so a signal need not wait for the measurement."""
+        """The epoch's end was the chance to save, so a signal need not wait for these."""
         if self.team.size == 1:
             return self._request.deferred(False)
         return shared_inference(self._measured, self.team, before_batch=self._stop_if_asked)
+
+    @property
+    def seconds_saving(self) -> float:
+        return self._seconds_held_up + self._store.cpu_seconds
+
+    def _can_afford(self, now: float) -> bool:
+        return self.seconds_saving <= _FREE_SECONDS + _SHARE_OF_RUN * (now - self._started_at)
 
     def _stop_if_asked(self) -> None:
         (signal,) = self.team.highest(self._request.number)

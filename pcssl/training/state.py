@@ -13,6 +13,18 @@ from pcssl.errors import PcsslError
 FORMAT_VERSION = 1
 _METADATA_KEY = "pcssl_state"
 _HEADER_LENGTH_BYTES = 8
+_TYPE_NAMES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
 
 
 class State(NamedTuple):
@@ -63,10 +75,23 @@ def restore_task(task: nn.Module, state: State) -> None:
         own[name].copy_(saved[name])
 
 
-def encode(state: State) -> bytes:
-    """`state` must be a copy."""
+def encode(state: State) -> list[bytes | memoryview]:
+    """The file of a copied state, in pieces that share the tensors' memory.
+
+    safetensors' own writer would copy them twice while it holds the GIL, and so halt the training.
+    """
     fields = {"format_version": FORMAT_VERSION, "steps": state.steps, "values": state.values}
-    return safetensors.torch.save(state.tensors, {_METADATA_KEY: json.dumps(fields)})
+    header: dict[str, Any] = {"__metadata__": {_METADATA_KEY: json.dumps(fields)}}
+    pieces, end = [], 0
+    # The widest first, after a header of whole words, so that each is aligned.
+    for name, tensor in sorted(state.tensors.items(), key=lambda item: -item[1].itemsize):
+        start, end = end, end + tensor.nbytes
+        dtype = _TYPE_NAMES[tensor.dtype]
+        header[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": [start, end]}
+        pieces.append(tensor.flatten().view(torch.uint8).numpy().data)
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % _HEADER_LENGTH_BYTES)
+    return [len(text).to_bytes(_HEADER_LENGTH_BYTES, "little"), text, *pieces]
 
 
 def decode(content: bytes) -> State:

@@ -4,6 +4,7 @@ import logging
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from time import thread_time
 from zlib import crc32
 
 from pcssl.errors import PcsslError
@@ -19,6 +20,7 @@ class StateStore:
 
     Attributes:
         steps: those of the newest state that is known to be whole, if there is one.
+        cpu_seconds: what the writing has taken from the processor.
     """
 
     def __init__(self, folder: Path, log: Path) -> None:
@@ -27,6 +29,7 @@ class StateStore:
         self._writing: Future[None] | None = None
         self._newest: Path | None = None
         self.steps: int | None = None
+        self.cpu_seconds = 0.0
 
     def read_newest(self) -> bytes | None:
         """The newest state that is whole, or None if no state was saved."""
@@ -75,13 +78,16 @@ class StateStore:
         self._writer.shutdown()
 
     def _write(self, state: State) -> None:
-        content = encode(state)
-        path = self._folder / state_name(state.steps, crc32(content))
+        pieces, checksum = encode(state), 0
+        for piece in pieces:
+            checksum = crc32(piece, checksum)
+        path = self._folder / state_name(state.steps, checksum)
         with self._log.open("ab") as log:
             os.fsync(log.fileno())
-        with replacing(path) as scratch:
-            scratch.write_bytes(content)
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            file.writelines(pieces)
         kept, self._newest, self.steps = {path, self._newest}, path, state.steps
         for _, older in find_states(self._folder):
             if older not in kept:
                 older.unlink()
+        self.cpu_seconds = thread_time()

@@ -131,7 +131,7 @@ def open_session(conduct: Conduct) -> Iterator[Session]:
 
 
 def _require_same_run(folder: RunFolder, identity: Identity) -> None:
-    start_again = "Pass --out a new folder, or --force in place of --resume to start again."
+    start_again = "To start again, pass --out a new folder, or --force in place of --resume."
     try:
         fields = json.loads(read_text(folder.identity))
         version = fields["format_version"]
@@ -149,8 +149,8 @@ def _require_same_run(folder: RunFolder, identity: Identity) -> None:
     if differences := identity.differences_from(earlier, "then", "now"):
         raise PcsslError(
             f"The run in {folder.path} began with other settings or data:"
-            f"{first_few(differences, _LISTED_DIFFERENCES)}\nPut those back: with only --out and "
-            f"--resume, a run takes its own settings. Or begin another. {start_again}"
+            f"{first_few(differences, _LISTED_DIFFERENCES)}\nTo go on with it, put those back; "
+            f"with only --out and --resume it takes its own settings. {start_again}"
         )
 
 

@@ -2,8 +2,17 @@ from functools import partial
 
 import pytest
 
+from pcssl.training import keeping
 from tests.fixtures.benchmarks import write_modelnet
 from tests.fixtures.runs import tiny_run
+
+SETTINGS = {"epochs": 3, "batch_size": 6, "log_every": 2, "probe.every": 1}
+
+
+@pytest.fixture(autouse=True)
+def _every_epoch_is_saved(monkeypatch):
+    """However slow the machine is."""
+    monkeypatch.setattr(keeping, "_FREE_SECONDS", float("inf"))
 
 
 @pytest.fixture
@@ -26,6 +35,3 @@ def run(data, out):
 @pytest.fixture
 def unbroken(data, tmp_path):
     return tiny_run(data, tmp_path / "unbroken", settings=SETTINGS).folder
-
-
-SETTINGS = {"epochs": 3, "batch_size": 6, "log_every": 2, "probe.every": 1}

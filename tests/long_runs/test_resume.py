@@ -9,6 +9,7 @@ import pcssl
 from pcssl.errors import PcsslError
 from pcssl.methods import METHODS
 from pcssl.recipes import TASKS
+from pcssl.training import keeping
 from pcssl.training.step import Step
 from pcssl.training.validation import Validation
 from tests.fixtures.benchmarks import blobs, write_shard
@@ -200,6 +201,13 @@ def test_states_are_saved_at_each_epoch_and_after_the_interval(run, out):
     with before_step(14, crash), pytest.raises(KeyboardInterrupt):
         run(save_every=0)
     assert saved_steps(out) == [12, 13]
+
+
+def test_epochs_too_short_to_pay_for_a_save_go_without(run, out, unbroken, monkeypatch):
+    monkeypatch.setattr(keeping, "_FREE_SECONDS", -float("inf"))
+    stop_after(12, run)
+    assert saved_steps(out) == [0, 12]
+    assert_same_run(run().folder, unbroken)
 
 
 def test_half_a_row_and_rows_after_the_state_are_written_again(run, out, unbroken):
