@@ -14,11 +14,14 @@ _NEVER = torch.iinfo(torch.int64).max
 
 
 class DivergedError(PcsslError):
-    def __init__(self, steps: int, what: str) -> None:
-        super().__init__(
-            f"Training diverged at step {steps:,}: {what} became NaN or infinite. Lower "
-            "optimizer.lr, and check that the clouds are scaled to about the unit sphere."
-        )
+    """Something in the training became NaN or infinite."""
+
+
+def _diverged(steps: int, what: str) -> DivergedError:
+    return DivergedError(
+        f"Training diverged at step {steps:,}: {what} became NaN or infinite. Lower "
+        "optimizer.lr, and check that the clouds are scaled to about the unit sphere."
+    )
 
 
 class FiniteWatch:
@@ -48,7 +51,7 @@ class FiniteWatch:
         broken = [name for name, step in zip(names, steps, strict=True) if step == first]
         terms = [name for name in broken if name in self._terms]
         # The backward pass meets the last layers first.
-        raise DivergedError(first + 1, ", ".join(terms) or f"the gradient of {broken[-1]}")
+        raise _diverged(first + 1, ", ".join(terms) or f"the gradient of {broken[-1]}")
 
 
 def require_finite(steps: int, tensors: Mapping[str, Tensor]) -> None:
@@ -58,7 +61,7 @@ def require_finite(steps: int, tensors: Mapping[str, Tensor]) -> None:
         sums, torch.stack(list(sums.values())).isfinite().tolist(), strict=True
     ):
         if not finite:
-            raise DivergedError(steps, name.removeprefix("task."))
+            raise _diverged(steps, name.removeprefix("task."))
 
 
 def require_agreement(task: nn.Module, loss: Tensor, team: Team) -> None:

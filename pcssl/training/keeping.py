@@ -21,7 +21,7 @@ from pcssl.training.stopping import StopRequest
 logger = logging.getLogger(__name__)
 
 # Epochs of a few steps would spend most of their time on saving, so it has a budget.
-_FREE_SECONDS = 2.0
+_FREE_SECONDS = 1.0
 _SHARE_OF_RUN = 0.01
 
 

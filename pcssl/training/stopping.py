@@ -25,9 +25,12 @@ class Stopped(KeyboardInterrupt):
     """
 
     def __init__(self, number: int) -> None:
+        super().__init__(number)
         self.signal = signal.Signals(number)
         self.folder: Path | None = None
-        super().__init__(f"Stopped by {self.signal.name}.")
+
+    def __str__(self) -> str:
+        return f"Stopped by {self.signal.name}."
 
 
 class StopRequest:

@@ -27,6 +27,7 @@ from pcssl.ops import backend_name
 from pcssl.recipes.finetuning import FinetuneSettings
 from pcssl.recipes.recipe import recipe_text
 from pcssl.training.callback import Record
+from pcssl.training.devices import device_for
 from pcssl.training.plan import Plan
 from pcssl.training.shared_inference import shared_inference
 from pcssl.training.supervised import Finetuning
@@ -35,13 +36,7 @@ from pcssl.workflows.checks import check_encoder_input
 from pcssl.workflows.finetune_job import Job
 from pcssl.workflows.finetune_result import FinetuneResult
 from pcssl.workflows.identity import Identity
-from pcssl.workflows.logged_training import (
-    Training,
-    device_for,
-    load_finished,
-    save_finished,
-    train_and_log,
-)
+from pcssl.workflows.logged_training import Training, load_finished, save_finished, train_and_log
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.seen import cloud_keys, unseen
 from pcssl.workflows.session import Session
@@ -59,7 +54,7 @@ def run_finetuning(
 ) -> FinetuneResult:
     """Train, save and score. `before` is called once all is checked and nothing is written."""
     settings, plan = job.settings, Plan(job.settings, len(job.parts.train))
-    device = device_for(settings, session.team)
+    device = device_for(settings.device, settings.batch_size, session.team)
     model, transfer = _starting_model(job, plan, device)
     parts = _honest_parts(job, model)
     named = {"training": parts.train, "validation": parts.validation, "scored": parts.scored}

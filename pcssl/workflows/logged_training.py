@@ -1,7 +1,6 @@
 """The loop, with the log, the saved states and the progress display that every run has."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -12,10 +11,7 @@ from torch import nn
 
 from pcssl.errors import PcsslError
 from pcssl.model.file import load, save
-from pcssl.model.placement import choose_device
 from pcssl.model.pretrained import Model
-from pcssl.recipes.finetuning import FinetuneSettings
-from pcssl.recipes.settings import PretrainSettings
 from pcssl.team import Team
 from pcssl.training.callback import Callback, Record
 from pcssl.training.faults import DivergedError, naming_memory_settings
@@ -50,27 +46,6 @@ class Training(NamedTuple):
     model: Callable[[], Model]
 
 
-def device_for(settings: PretrainSettings | FinetuneSettings, team: Team) -> torch.device:
-    """This process's device, if the batch can be shared among the processes."""
-    if settings.batch_size < team.size:
-        raise PcsslError(
-            f"A batch of {settings.batch_size} clouds cannot be shared among {team.size} "
-            "processes. --batch-size counts the clouds of all of them: raise it, or start fewer."
-        )
-    place, neighbors = (int(os.environ.get(f"LOCAL_{name}", 0)) for name in ("RANK", "WORLD_SIZE"))
-    if team.size > 1 and settings.device != "cpu" and torch.cuda.is_available():
-        usable = 1 if settings.device.startswith("cuda:") else torch.cuda.device_count()
-        if neighbors > usable:
-            raise PcsslError(
-                f"{neighbors} processes on this machine need a GPU each, and --device "
-                f"{settings.device} gives {usable}. Lower --nproc-per-node, or pass --device cuda "
-                "and choose the GPUs with CUDA_VISIBLE_DEVICES."
-            )
-        named = choose_device(settings.device).index if usable == 1 else place
-        torch.cuda.set_device(named)
-    return choose_device(settings.device)
-
-
 def train_and_log(training: Training, folder: RunFolder, session: Session) -> Record:
     """Train from the folder's newest state to the last step."""
     task, plan, team = training.task, training.plan, session.team
@@ -78,23 +53,28 @@ def train_and_log(training: Training, folder: RunFolder, session: Session) -> Re
     minutes = session.conduct.save_every
     interval = 60 * (_SAVE_MINUTES if minutes is None else minutes)
     keeper = StoreKeeper(store, interval, session.request, team, training.measured)
-    try:
-        with session.request.deferred(), closing(store), ExitStack() as stack:
-            stack.enter_context(naming_memory_settings(plan.options.batch_size, training.points))
-            logs = _logs(plan, folder, session, stack) if team.leads else []
-            return train(task, plan, [*logs, *training.measures], keeper)
-    except DivergedError as error:
-        if not store.steps:
+    with session.request.deferred():
+        try:
+            with closing(store), ExitStack() as stack:
+                stack.enter_context(
+                    naming_memory_settings(plan.options.batch_size, training.points)
+                )
+                logs = _logs(plan, folder, session, stack) if team.leads else []
+                return train(task, plan, [*logs, *training.measures], keeper)
+        except DivergedError as error:
+            if not store.steps:
+                raise
+            _save_last_good(training, store, folder)
+            raise DivergedError(
+                f"{error} The last good weights, of step {store.steps:,}, are in "
+                f"{folder.last_good}, which --init takes."
+            ) from error
+        except BaseException:
+            if store.steps:
+                logger.info(
+                    f"Step {store.steps:,} of {plan.total_steps:,} is saved in {folder.path}."
+                )
             raise
-        _save_last_good(training, store, folder)
-        raise PcsslError(
-            f"{error} The last good weights, of step {store.steps:,}, are in {folder.last_good}, "
-            "which --init takes."
-        ) from error
-    except BaseException:
-        if store.steps:
-            logger.info(f"Step {store.steps:,} of {plan.total_steps:,} is saved in {folder.path}.")
-        raise
 
 
 def save_finished(model: Model, folder: RunFolder, team: Team) -> None:

@@ -17,19 +17,14 @@ from pcssl.ops import backend_name
 from pcssl.recipes.recipe import recipe_text
 from pcssl.recipes.settings import PATH_SETTINGS, PretrainSettings
 from pcssl.training.callback import Record
+from pcssl.training.devices import device_for
 from pcssl.training.feed import feed_for
 from pcssl.training.periodic_probe import periodic_probe
 from pcssl.training.plan import Plan
 from pcssl.training.task import Pretraining
 from pcssl.workflows.checks import check_encoder_input
 from pcssl.workflows.identity import Identity
-from pcssl.workflows.logged_training import (
-    Training,
-    device_for,
-    load_finished,
-    save_finished,
-    train_and_log,
-)
+from pcssl.workflows.logged_training import Training, load_finished, save_finished, train_and_log
 from pcssl.workflows.networks import create_average, create_networks, finish_encoder, go_on_from
 from pcssl.workflows.provenance import versions
 from pcssl.workflows.run_folder import RunFolder
@@ -75,7 +70,7 @@ def run_pretraining(
     settings: PretrainSettings, data: DataSet, clouds: Clouds, folder: RunFolder, session: Session
 ) -> PretrainResult:
     """Train on `clouds`, the training split of `data`, and fill `folder`."""
-    device = device_for(settings, session.team)
+    device = device_for(settings.device, settings.batch_size, session.team)
     encoder, method = create_networks(settings)
     check_encoder_input(encoder, clouds, settings.points)
     start = load(settings.init) if settings.init else None

@@ -142,6 +142,7 @@ def refusals(data, out, cases):
 
 def clouds_scored(data, out):
     """How many clouds this rank's encoder took in evaluation mode, and the run's result."""
+    torch.distributed.init_process_group("gloo")  # as a user's own script may have done
     counts, encode = [], PointNet.encode
 
     def counted(encoder, clouds):

@@ -83,12 +83,14 @@ def test_gradients_and_running_statistics_are_those_of_one_process(
     print(len(cases), "cases; the largest errors:", *map(max, zip(*errors, strict=True)))
 
 
-def test_one_ranks_signal_stops_all_and_any_number_can_go_on(data, out, tmp_path):
+def test_one_ranks_signal_stops_all_and_any_number_can_go_on(data, out, tmp_path, caplog):
+    caplog.set_level("INFO")
     arguments = {"settings": SGD | {"epochs": 4}}
     finish = partial(ranks.finish, "pointsmile", data, arguments=arguments)
     assert on_ranks(2, ranks.signal_one, 1, 2, data, out, arguments) == ["Stopped by SIGUSR1."] * 2
     assert saved_steps(out) == [0, 2]
     ranks.signal_one(0, 5, data, out, arguments)
+    assert "round otherwise than before: processes 2, now 1" in caplog.text
     results = on_ranks(3, ranks.finish, "pointsmile", data, out, arguments)
     assert [result["loss"] for result in results] == [results[0]["loss"]] * 3
     finish(tmp_path / "alone")

@@ -13,12 +13,15 @@ from pcssl import ops
 from pcssl.encoders import ENCODERS
 from pcssl.errors import PcsslError
 from pcssl.methods import METHODS
+from pcssl.model import placement
 from pcssl.ops import cuda
 from pcssl.recipes import TASKS
 from pcssl.training import feed, loop
+from pcssl.training.devices import device_for
 from pcssl.training.step import Step
 from tests.emulator.backend import emulated_backend
 from tests.fixtures.benchmarks import write_modelnet
+from tests.fixtures.processes import on_ranks
 from tests.fixtures.runs import read_metrics, same_weights, tiny_run
 from tests.fixtures.tasks import tiny_finetune, write_task_data
 
@@ -94,6 +97,47 @@ def test_nor_does_a_step_with_labels(tmp_path, monkeypatch, task, encoder):
     data = write_task_data(task, tmp_path / "data")
     train = partial(tiny_finetune, task, data, tmp_path / "run", encoder)
     assert_no_waiting_and_no_random_state(monkeypatch, train)
+
+
+def watch_a_shared_step(data, out):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        assert_no_waiting_and_no_random_state(monkeypatch, partial(tiny_run, data, out))
+    return "watched"
+
+
+def test_nor_does_a_step_that_two_processes_share(data, tmp_path):
+    emulated_backend()  # built once, before the two need it
+    assert on_ranks(2, watch_a_shared_step, data, tmp_path) == ["watched"] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "neighbors", "outcome"),
+    [
+        ("auto", 4, 3, "cuda:2"),
+        ("cuda", 1, 1, "cuda:0"),
+        ("cuda:3", 4, 1, "cuda:3"),
+        ("cpu", 4, 3, "cpu"),
+        ("auto", 2, 3, "3 processes on this machine need a GPU each"),
+        ("cuda:1", 4, 3, "--device cuda:1 gives 1"),
+    ],
+)
+def test_each_process_takes_a_gpu_of_its_own(monkeypatch, name, gpus, neighbors, outcome):
+    current = [0]
+    for key, stand_in in {
+        "is_available": lambda: True,
+        "device_count": lambda: gpus,
+        "set_device": current.append,
+        "current_device": lambda: current[-1],
+    }.items():
+        monkeypatch.setattr(torch.cuda, key, stand_in)
+    monkeypatch.setattr(placement, "require_correct_kernels", Mock())
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(neighbors))
+    monkeypatch.setenv("LOCAL_RANK", str(neighbors - 1))
+    try:
+        found = device_for(name, 8, Mock(size=6, highest=lambda *numbers: numbers))
+    except PcsslError as error:
+        found = error
+    assert outcome in str(found)
 
 
 class Recording(TorchDispatchMode):
