@@ -35,7 +35,7 @@ def printing_how_to_resume(
         yield
     except Stopped as stopped:
         if stopped.folder is None:
-            advice = "It had not begun to train: run the same command again."
+            advice = "Nothing was written yet: run the same command again."
         else:
             words = [*command, "--out", str(stopped.folder.absolute()), "--resume"]
             words += [] if save_every is None else ["--save-every", f"{save_every:g}"]

@@ -11,7 +11,7 @@ from typing import NoReturn, Self
 
 logger = logging.getLogger(__name__)
 
-_SIGNALS = [each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "USR1", "HUP")]
+_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")]
 # A wrapper such as `timeout` or `uv run` may deliver one Ctrl-C twice.
 _ECHO_SECONDS = 0.5
 

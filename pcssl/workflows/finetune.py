@@ -91,7 +91,8 @@ def _finetune(
         job = prepare_job(task, recipe, overrides, session.progress)
 
     # Imported late, so that the mistakes above are reported without the wait for torch.
-    from pcssl.workflows.finetune_run import run_finetuning, run_folds
+    from pcssl.workflows.finetune_folds import run_folds
+    from pcssl.workflows.finetune_run import run_finetuning
 
     if resolved.six_fold:
         return run_folds(folds, folder, session)

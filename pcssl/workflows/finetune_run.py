@@ -1,8 +1,7 @@
 """A fine-tuning run whose settings, data and folder have been checked."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -40,7 +39,7 @@ from pcssl.workflows.logged_training import Training, load_finished, save_finish
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.seen import cloud_keys, unseen
 from pcssl.workflows.session import Session
-from pcssl.workflows.task_result import pool, score_model
+from pcssl.workflows.task_result import score_model
 from pcssl.workflows.task_splits import Parts
 
 logger = logging.getLogger(__name__)
@@ -75,26 +74,6 @@ def run_finetuning(
             session.team.leaders(partial(folder.write_scores, result.to_json()))
     epoch = model.description.origin.steps // plan.steps_per_epoch
     return FinetuneResult(folder.path, settings, result, model, metrics, epoch, transfer)
-
-
-def run_folds(
-    folds: Sequence[Callable[[], Job]], folder: RunFolder, session: Session
-) -> FinetuneResult:
-    runs: list[FinetuneResult] = []
-    with ExitStack() as held:
-
-        def hold_whole() -> None:
-            if not runs:
-                identity = Identity.of(settings, {})
-                held.enter_context(session.holding(folder, identity, recipe_text(settings)))
-
-        for prepare, fold in zip(folds, folder.folds, strict=True):
-            job = prepare()
-            settings = job.settings.model_copy(update={"variant": None, "six_fold": True})
-            runs.append(run_finetuning(job, fold, session, hold_whole))
-        pooled = pool([run.result for run in runs if run.result])
-        session.team.leaders(partial(folder.write_scores, pooled.to_json()))
-    return FinetuneResult(folder.path, settings, pooled, folds=tuple(runs))
 
 
 def _train(
