@@ -1,6 +1,8 @@
 // Vectors of PCSSL_LANES floats. Any width works on any processor: the compiler splits wide ones.
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <utility>
@@ -25,6 +27,7 @@
 namespace pcssl {
 
 constexpr Index kLanes = PCSSL_LANES;
+constexpr unsigned kEveryLane = (1u << kLanes) - 1;  // as bits
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
@@ -36,6 +39,9 @@ using Doubles = double __attribute__((vector_size(4 * PCSSL_LANES)));  // half a
 // Subtracting zero, unlike adding it, is the identity, so this compiles to a plain broadcast.
 PCSSL_INLINE Floats splat(float value) { return value - Floats{}; }
 PCSSL_INLINE Ints splat_int(Index value) { return static_cast<std::int32_t>(value) - Ints{}; }
+
+PCSSL_INLINE Ints bits_of(Floats values) { return reinterpret_cast<Ints>(values); }
+PCSSL_INLINE Floats with_bits(Ints bits) { return reinterpret_cast<Floats>(bits); }
 
 PCSSL_INLINE Ints lane_numbers() {
   Ints numbers{};
@@ -119,6 +125,55 @@ PCSSL_INLINE unsigned greater_bits(Floats a, Floats b) {
 #endif
 }
 
+// Bit i is set where a[i] <= b[i].
+PCSSL_INLINE unsigned at_most_bits(Ints a, Ints b) {
+#if defined(PCSSL_AVX512)
+  return _mm512_cmple_epi32_mask(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b));
+#elif defined(PCSSL_AVX2)
+  return _mm256_movemask_ps(with_bits(a > b)) ^ kEveryLane;
+#elif defined(PCSSL_SSE2)
+  return _mm_movemask_ps(with_bits(a > b)) ^ kEveryLane;
+#else
+  return greater_bits(Floats{}, __builtin_convertvector(a <= b, Floats));
+#endif
+}
+
+PCSSL_INLINE Index count_bits(unsigned lanes) {
+  // The baseline has no instruction for it.
+  return kLanes == 4 ? 0x4332322132212110 >> 4 * lanes & 7 : __builtin_popcount(lanes);
+}
+
+// Writes the lanes whose bits are set one after the other, and may write a whole vector.
+PCSSL_INLINE void store_chosen(std::int32_t* to, Ints values, unsigned lanes) {
+#if defined(PCSSL_AVX512)
+  // Merging into the source avoids a false dependency of the zeroing form on Zen.
+  const auto all = reinterpret_cast<__m512i>(values);
+  store(to, _mm512_mask_compress_epi32(all, lanes, all));
+#elif defined(PCSSL_AVX2)
+  alignas(32) static constexpr auto kSetBits = [] {
+    std::array<std::array<std::int32_t, 8>, 256> table{};
+    for (int byte = 0; byte < 256; ++byte) {
+      for (int bit = 0, count = 0; bit < 8; ++bit) {
+        if (byte >> bit & 1) table[byte][count++] = bit;
+      }
+    }
+    return table;
+  }();
+  store(to, _mm256_permutevar8x32_ps(with_bits(values), load<__m256i>(kSetBits[lanes].data())));
+#else
+  PCSSL_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) *to = values[lane], to += lanes >> lane & 1;
+#endif
+}
+
+template <class Vector>
+PCSSL_INLINE Vector square_root(Vector values) {
+  for (unsigned lane = 0; lane < sizeof values / sizeof values[0]; ++lane) {
+    values[lane] = std::sqrt(values[lane]);
+  }
+  return values;
+}
+
 PCSSL_INLINE float smallest_lane(Floats values) {
 #ifdef PCSSL_AVX512
   return _mm512_reduce_min_ps(values);
@@ -148,10 +203,40 @@ template <int Half>
 struct Interleaved {
   static constexpr int at(int lane) { return lane % 2 * kLanes + lane / 2 + Half * kLanes / 2; }
 };
-// The second vector moved up a lane, behind the first one's last.
-struct MovedUp {
-  static constexpr int at(int lane) { return lane + kLanes - 1; }
+
+// The same within each block of four lanes, which is cheaper than crossing blocks.
+template <int Half>
+struct InterleavedInBlocks {
+  static constexpr int at(int lane) {
+    return lane % 2 * kLanes + lane / 4 * 4 + lane % 4 / 2 + 2 * Half;
+  }
 };
+// The even (0) or the odd (1) runs of `Run` lanes of two vectors.
+template <int Run, int Parity>
+struct Alternate {
+  static constexpr int at(int lane) { return (lane / Run * 2 + Parity) * Run + lane % Run; }
+};
+
+// Each lane's partner at this distance.
+template <int Distance>
+struct Swapped {
+  static constexpr int at(int lane) { return lane ^ Distance; }
+};
+
+// Combines the lanes that are a multiple of `Distance` apart, and leaves the result in each.
+template <int Distance = 1, class Combine>
+PCSSL_INLINE Floats across_lanes(Floats values, Combine combine) {
+  if constexpr (Distance >= kLanes) {
+    return values;
+  } else {
+    return across_lanes<2 * Distance>(combine(values, shuffle<Swapped<Distance>>(values, values)),
+                                      combine);
+  }
+}
+
+PCSSL_INLINE float sum_of_lanes(Floats values) {
+  return across_lanes(values, [](Floats a, Floats b) PCSSL_LAMBDA { return a + b; })[0];
+}
 
 // Each lane's partner at this distance.
 template <int Distance>
@@ -184,8 +269,15 @@ PCSSL_INLINE void transpose(Floats (&rows)[kLanes]) {
     Floats mixed[kLanes];
     PCSSL_UNROLL
     for (int i = 0; i < kLanes / 2; ++i) {
-      mixed[2 * i] = shuffle<Interleaved<0>>(rows[i], rows[i + kLanes / 2]);
-      mixed[2 * i + 1] = shuffle<Interleaved<1>>(rows[i], rows[i + kLanes / 2]);
+      if (width < 4) {
+        const Floats a = rows[i / 2 * 4 + i % 2], b = rows[i / 2 * 4 + i % 2 + 2];
+        mixed[2 * i] = shuffle<InterleavedInBlocks<0>>(a, b);
+        mixed[2 * i + 1] = shuffle<InterleavedInBlocks<1>>(a, b);
+      } else {
+        const Floats a = rows[i / 4 * 8 + i % 4], b = rows[i / 4 * 8 + i % 4 + 4];
+        mixed[i] = shuffle<Alternate<4, 0>>(a, b);
+        mixed[i + kLanes / 2] = shuffle<Alternate<4, 1>>(a, b);
+      }
     }
     PCSSL_UNROLL
     for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];

@@ -6,7 +6,7 @@
 namespace pcssl {
 
 // Up to this many channels, distances come from differences, which are exact at any offset.
-// Wider clouds are centred and scored by x_i.x_j - |x_j|^2 / 2, a matrix product.
+// Wider clouds are centred and go through a matrix product.
 constexpr Index kMostDirectChannels = 4;
 
 // Left out of the centre, a point that is not finite spoils only its own distances.

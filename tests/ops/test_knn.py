@@ -30,6 +30,27 @@ def assert_nearest(x, neighbors):
     torch.testing.assert_close(squares.gather(2, neighbors), expected, rtol=0, atol=slack)
 
 
+def sorted_distances(x, queries):
+    """From differences in float64, with each query first; and the same unsorted."""
+    x = x.double()
+    distances = torch.stack([(x - x[query]).square().sum(-1) for query in queries])
+    distances[range(len(queries)), queries] = -1
+    return distances.nan_to_num(torch.inf, torch.inf).sort(stable=True), distances
+
+
+def assert_sampled_rows(x, neighbors, *, exactly):
+    """Unless `exactly`, distances within float32's rounding of each other may swap."""
+    assert_valid(neighbors, x.shape[1])
+    k, queries = neighbors.shape[-1], torch.arange(0, x.shape[1], 1 + x.shape[1] // 100)
+    expected, distances = sorted_distances(x[0], queries)
+    found = neighbors[0, queries]
+    if exactly:
+        assert torch.equal(found, expected.indices[:, :k])
+    else:
+        found = distances.gather(1, found)
+        torch.testing.assert_close(found, expected.values[:, :k], rtol=2e-6, atol=0)
+
+
 @pytest.mark.parametrize(
     ("clouds", "points", "channels", "k"),
     [
@@ -83,11 +104,11 @@ def test_far_from_the_origin(backend, channels):
 
 @pytest.mark.parametrize(("channels", "k"), [(3, 20), (6, 70)])
 @pytest.mark.parametrize("order", ["shuffled", "sorted"])
-def test_more_points_than_one_chunk(cpu_backend, channels, k, order):
+def test_thousands_of_points(cpu_backend, channels, k, order):
     x = normal(1, 4500, channels)
     if order == "sorted":
         x = x[:, x[0, :, 0].argsort()]
-    assert_nearest(x, ops.knn(x, k))
+    assert_sampled_rows(x, ops.knn(x, k), exactly=False)
 
 
 @pytest.mark.parametrize("channels", [3, 8])
@@ -113,6 +134,72 @@ def test_any_thread_count_gives_the_references_ties(cpu_backend, set_threads, ch
     for threads in (1, 3, 5):
         set_threads(threads)
         assert torch.equal(ops.knn(x, k), expected)
+
+
+SHAPES = {
+    "ball": lambda x: x,
+    "flat": lambda x: x * (torch.arange(x.shape[-1]) > 0),
+    "line": lambda x: x[..., :1] * torch.arange(1, x.shape[-1] + 1),
+    "clusters": lambda x: x * 1e-3 + x.roll(1, 1).sign()[..., :1] * 5,
+    "heavy tails": lambda x: x / x.roll(1, 1) ** 3,
+    "one outlier": lambda x: x.index_fill(1, torch.tensor([1]), 1e6),
+    "tiny": lambda x: x * 1e-14,
+    "huge": lambda x: x * 1e15,
+}
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4, 7, 40])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_distance_is_as_exact_as_its_differences(cpu_backend, shape, channels):
+    x = SHAPES[shape](normal(1, 700, channels))
+    assert_sampled_rows(x, ops.knn(x, 12), exactly=False)
+
+
+@pytest.mark.parametrize(
+    ("points", "channels", "spread", "k"),
+    [(20000, 3, 30, 5), (20000, 2, 9, 64), (5000, 6, 40, 20), (16500, 5, 40, 9)],
+)
+def test_large_clouds_with_ties_copies_and_gaps(
+    cpu_backend, set_threads, points, channels, spread, k
+):
+    x = (normal(1, points, channels) * spread).round()
+    x[0, 7::1000], x[0, 3::2000, -1] = x[0, 0].clone(), torch.nan
+    set_threads(3)
+    assert_sampled_rows(x, ops.knn(x, k), exactly=True)
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+def test_every_length_of_list(cpu_backend, channels):
+    x = (normal(1, 150, channels) * 50).round()
+    expected = ops.knn(x.double(), 150)
+    for k in [*range(1, 70), 149, 150]:
+        assert torch.equal(ops.knn(x, k), expected[..., :k])
+
+
+@pytest.mark.parametrize("channels", [2, 9])
+@pytest.mark.parametrize("copies", [0, 1])
+def test_a_point_comes_before_others_at_distance_zero(cpu_backend, channels, copies):
+    x = normal(1, 40, channels).mul(50).round()
+    x[0, 3], x[0, 9], x[0, 20] = (
+        0.0,
+        -0.0,
+        torch.zeros(channels).copysign(torch.arange(channels) - 0.5),
+    )
+    x = torch.cat([x, x[:, 3 : 3 + copies]], dim=1)
+    for k in (1, 2, 6):
+        assert torch.equal(ops.knn(x, k), ops.knn(x.double(), k))
+
+
+@pytest.mark.parametrize("channels", [3, 33])
+def test_threads_and_batch_change_no_row(cpu_backend, set_threads, channels):
+    x = normal(3, 1100, channels)
+    x[1] = with_repeats(x[1:2], 0.3)[0]
+    set_threads(1)
+    expected = ops.knn(x, 20)
+    for threads in (2, 4, 7):
+        set_threads(threads)
+        assert torch.equal(ops.knn(x, 20), expected)
+        assert torch.equal(ops.knn(x[1:2], 20), expected[1:2])
 
 
 def test_strided_half_and_empty_inputs(backend):
