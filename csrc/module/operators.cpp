@@ -79,36 +79,38 @@ void pool(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tenso
                    call.view<std::int32_t>("argmax", argmax, {B, C})});
 }
 
-MixedMoments pair_polynomials(const Call& call, Tensor z_tensor, Tensor polynomial_tensor) {
+Pairs pairs(const Call& call, Tensor z_tensor, std::uint64_t wanted, Tensor polynomials) {
   const auto z = matrix(call, "z", z_tensor);
   const Index B = z.size(0);
-  const auto polynomials = call.view<double>("polynomials", polynomial_tensor, {B, B, kAny});
-  require_between("the order", polynomials.size(2), 1, kHighestOrder);
-  return {z, B, z.size(1), static_cast<int>(polynomials.size(2)), polynomials};
+  const int order = wanted ? kHighestOrder - __builtin_clzll(wanted) : 0;
+  require_between("the order", order, 1, z.size(1));
+  return {z,      B,     z.size(1),
+          wanted, order, call.view<double>("polynomials", polynomials, {B, B, order})};
 }
 
-void mixed_moments(py::handle context, Tensor z, Tensor polynomials) {
+void mixed_moments(py::handle context, Tensor z, std::uint64_t wanted, Tensor polynomials,
+                   Tensor means) {
   const Call call(context);
-  call.launch(pair_polynomials(call, z, polynomials));
+  const Pairs p = pairs(call, z, wanted, polynomials);
+  call.launch(MixedMoments{p, call.view("means", means, {p.place(p.order)})});
 }
 
-void mixed_moments_gradient(py::handle context, Tensor z, Tensor polynomials, Tensor weights,
-                            Tensor out) {
+void mixed_moments_gradient(py::handle context, Tensor z, std::uint64_t wanted, Tensor polynomials,
+                            Tensor gradient, Tensor out) {
   const Call call(context);
-  const MixedMoments p = pair_polynomials(call, z, polynomials);
-  call.launch(MixedMomentsGradient{p.z, p.samples, p.features, p.order, p.polynomials,
-                                   call.view<double>("weights", weights, {p.order}),
+  const Pairs p = pairs(call, z, wanted, polynomials);
+  call.launch(MixedMomentsGradient{p, call.view("gradient", gradient, {p.place(p.order)}),
                                    call.view("out", out, {p.samples, p.features})});
 }
 
-void invariance(py::handle context, Tensor a_tensor, Tensor b, Tensor terms, Tensor a_gradient,
-                Tensor b_gradient) {
+void invariance(py::handle context, Tensor a_tensor, Tensor b, Tensor gradient, Tensor out) {
   const Call call(context);
   const auto a = matrix(call, "a", a_tensor);
   const Index B = a.size(0), D = a.size(1);
-  call.launch(Invariance{a, call.view("b", b, {B, D}), B, D, call.view("terms", terms, {D}),
-                         call.view("a_gradient", a_gradient, {B, D}),
-                         call.view("b_gradient", b_gradient, {B, D})});
+  const bool backward = !gradient.is_none();
+  call.launch(Invariance{a, call.view("b", b, {B, D}), B, D,
+                         backward ? call.view("gradient", gradient, {}).data : nullptr,
+                         backward ? call.view("out", out, {2, B, D}) : call.view("out", out, {D})});
 }
 
 void views(py::handle context, Tensor stored_tensor, Tensor batch_tensor, Tensor hard,

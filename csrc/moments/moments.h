@@ -14,76 +14,110 @@ namespace pcssl {
 constexpr int kHighestOrder = 64;
 constexpr double kStandardizeEpsilon = 1e-5;
 
-struct MixedMoments {
+struct Pairs {
   const float* z;  // (B, D)
   Index samples, features;
-  int order;
-  double* polynomials;  // (B, B, order): e_1 to e_order of every pair
+  std::uint64_t wanted;  // bit K - 1 for each order K; their results are in ascending order
+  int order;             // the highest of them
+  double* polynomials;   // (B, B, order): e_1 to e_order of every pair
+
+  // From the sum of e_(r + 1) over all pairs.
+  PCSSL_SHARED void write_mean(int r, double sum, float* means) const {
+    if (wanted >> r & 1) means[place(r)] = static_cast<float>(sum * share(r));
+  }
+  // The loss's derivative by any pair's e_(r + 1).
+  PCSSL_SHARED double weight(int r, const float* gradient) const {
+    return wanted >> r & 1 ? gradient[place(r)] * share(r) : 0;
+  }
+
+  // How many wanted orders are at most r.
+  PCSSL_SHARED int place(int r) const {
+    int count = 0;
+    for (int i = 0; i < r; ++i) count += wanted >> i & 1;
+    return count;
+  }
+  // What one pair's e_(r + 1) weighs in the mean over pairs and tuples.
+  PCSSL_SHARED double share(int r) const {
+    double result = 1.0 / samples / samples;
+    for (int i = 0; i <= r; ++i) result *= (i + 1.0) / (features - i);
+    return result;
+  }
+};
+
+struct MixedMoments : Pairs {
+  float* means;  // one for each wanted order
 };
 void run(const MixedMoments&, const Launch&);
 
-struct MixedMomentsGradient {
-  const float* z;
-  Index samples, features;
-  int order;
-  const double* polynomials;
-  const double* weights;  // (order): the loss's derivative by any pair's e_1 to e_order
+struct MixedMomentsGradient : Pairs {
+  const float* gradient;  // at the means
   float* out;             // (B, D)
 };
 void run(const MixedMomentsGradient&, const Launch&);
 
+// The forward pass without `gradient`, and the backward pass with it.
 struct Invariance {
   const float *a, *b;  // (B, D)
   Index samples, features;
-  float* terms;                    // (D): (1 - C_dd)^2
-  float *a_gradient, *b_gradient;  // (B, D): of the mean of the terms
+  const float* gradient;  // at the mean of the terms
+  float* out;             // the (D) terms (1 - C_dd)^2, or the (2, B, D) gradients at a and b
 };
 void run(const Invariance&, const Launch&);
 
-// One feature over the batch.
+// A feature over the batch. column[b] is its raw value, or a vector of several features' values.
+template <class Column>
 class Feature {
  public:
-  PCSSL_SHARED Feature(const float* first, Index samples, Index stride)
-      : first_(first), stride_(stride) {
-    double sum = 0, squares = 0;
-    for (Index b = 0; b < samples; ++b) sum += first[b * stride];
-    mean_ = sum / samples;
-    for (Index b = 0; b < samples; ++b) {
-      squares += (first[b * stride] - mean_) * (first[b * stride] - mean_);
-    }
-    inverse_deviation_ = 1 / sqrt(squares / samples + kStandardizeEpsilon);
+  using Value = typename Column::Value;
+
+  Feature() = default;
+  PCSSL_SHARED Feature(Column column, Index samples) : column_(column), samples_(samples) {
+    mean_ = average([&](Index b) { return column[b]; });
+    const Value variance = average([&](Index b) { return centred(b) * centred(b); });
+    inverse_deviation_ = 1 / Column::root(variance + kStandardizeEpsilon);
   }
 
   // Sample b, standardised (PointMoment's equation 3).
-  PCSSL_SHARED double operator[](Index b) const {
-    return (first_[b * stride_] - mean_) * inverse_deviation_;
+  PCSSL_SHARED Value operator[](Index b) const { return centred(b) * inverse_deviation_; }
+
+  template <class Term>
+  PCSSL_SHARED Value average(Term term) const {
+    Value even{}, odd{};  // two chains hide the latency of each
+    for (Index b = 1; b < samples_; b += 2) even += term(b - 1), odd += term(b);
+    if (samples_ % 2) even += term(samples_ - 1);
+    return (even + odd) / static_cast<double>(samples_);
   }
 
-  // Carries gradient(b), taken at the standardised values, back to the raw ones.
-  template <class Gradient>
-  PCSSL_SHARED void pull_back(Index samples, Gradient gradient, float* out) const {
-    double sum = 0, weighted = 0;
-    for (Index b = 0; b < samples; ++b) sum += gradient(b), weighted += gradient(b) * (*this)[b];
-    for (Index b = 0; b < samples; ++b) {
-      const double centred = gradient(b) - (sum + weighted * (*this)[b]) / samples;
-      out[b * stride_] = static_cast<float>(inverse_deviation_ * centred);
+  // Carries gradient(b), taken at the standardised values, back to write(b, that at the raw ones).
+  template <class Gradient, class Write>
+  PCSSL_SHARED void pull_back(Gradient gradient, Write write) const {
+    const Feature own = *this;  // a copy that the writes cannot touch
+    const Value mean = average(gradient);
+    const Value weighted = average([&](Index b) { return gradient(b) * own[b]; });
+    for (Index b = 0; b < own.samples_; ++b) {
+      write(b, own.inverse_deviation_ * (gradient(b) - mean - weighted * own[b]));
     }
   }
 
  private:
-  const float* first_;
-  Index stride_;
-  double mean_, inverse_deviation_;
+  PCSSL_SHARED Value centred(Index b) const { return column_[b] - mean_; }
+
+  Column column_;
+  Index samples_;
+  Value mean_, inverse_deviation_;
 };
 
-PCSSL_SHARED void invariance_of_feature(const Invariance& p, Index d) {
-  const Feature a(p.a + d, p.samples, p.features), b(p.b + d, p.samples, p.features);
-  double products = 0;
-  for (Index i = 0; i < p.samples; ++i) products += a[i] * b[i];
-  const double gap = 1 - products / p.samples, factor = -2 * gap / (p.samples * p.features);
-  p.terms[d] = static_cast<float>(gap * gap);
-  a.pull_back(p.samples, [&](Index i) { return factor * b[i]; }, p.a_gradient + d);
-  b.pull_back(p.samples, [&](Index i) { return factor * a[i]; }, p.b_gradient + d);
+// write(row, value) fills these features' place in a row of p.out.
+template <class Column, class Write>
+PCSSL_SHARED void invariance_of(const Invariance& p, const Feature<Column> a,
+                                const Feature<Column> b, Write write) {
+  const auto gap = 1 - a.average([&](Index i) { return a[i] * b[i]; });
+  if (!p.gradient) return write(0, gap * gap);
+  const Index samples = p.samples;
+  const auto factor = gap * (-2.0 * *p.gradient / (samples * p.features));
+  a.pull_back([&](Index i) { return factor * b[i]; }, write);
+  b.pull_back([&](Index i) { return factor * a[i]; },
+              [&](Index i, auto value) { write(samples + i, value); });
 }
 
 // An order that the compiler knows, so that its loops unroll, and one that it does not.
@@ -129,9 +163,8 @@ PCSSL_SHARED double slope_coefficient(const double* e, const double* weights, in
   return coefficient;
 }
 
-template <class T, class Order>
-PCSSL_SHARED T slope_at(const double* coefficients, Order order, T u) {
-  T slope = coefficients[order - 1] - T{};
+PCSSL_SHARED double slope_at(const double* coefficients, int order, double u) {
+  double slope = coefficients[order - 1];
   for (int m = order - 2; m >= 0; --m) slope = coefficients[m] - u * slope;
   return slope;
 }

@@ -1,6 +1,5 @@
 """PointMoment's statistics: mixed moments of any order, and the invariance term."""
 
-import math
 from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any
@@ -28,7 +27,13 @@ def mixed_moments(z: Tensor, orders: Iterable[int] = (2, 3)) -> Tensor:
             f"orders must be between 1 and {highest} for {z.shape[1]} features, not {wanted}"
         )
     z = widened(z)
-    return _mixed_moments(z, wanted)[0] if is_native(z) else mixed_moments_reference(z, wanted)
+    if not is_native(z):
+        return mixed_moments_reference(z, wanted)
+    ascending = sorted(set(wanted))
+    means: Tensor = _mixed_moments(z, ascending)[0]
+    if wanted == ascending:
+        return means
+    return torch.stack([means[ascending.index(order)] for order in wanted])
 
 
 def invariance(a: Tensor, b: Tensor) -> Tensor:
@@ -68,22 +73,21 @@ def invariance_reference(a: Tensor, b: Tensor) -> Tensor:
     return (1 - (_standardized(a) * _standardized(b)).mean(0)).square().mean()
 
 
-def _share(z: Tensor, order: int) -> float:
-    """What one pair's polynomial weighs in the mean over pairs and tuples."""
-    return 1 / (len(z) ** 2 * math.comb(z.shape[1], order))
+def _as_bits(orders: Sequence[int]) -> int:
+    """The operators take distinct orders, ascending."""
+    return sum(1 << order - 1 for order in orders)
 
 
 def _moments_kernel(z: Tensor, orders: Sequence[int]) -> tuple[Tensor, Tensor]:
-    backend = backend_of(z)
-    polynomials = backend.empty(len(z), len(z), max(orders), dtype=torch.float64)
-    backend.launch("mixed_moments", z.contiguous(), polynomials)
-    sums = polynomials.sum((0, 1))
-    means = [sums[order - 1] * _share(z, order) for order in orders]
-    return torch.stack(means).float(), polynomials
+    backend, samples = backend_of(z), z.shape[0]
+    means = backend.empty(len(orders))
+    polynomials = backend.empty(samples, samples, orders[-1], dtype=torch.float64)
+    backend.launch("mixed_moments", z.contiguous(), _as_bits(orders), polynomials, means)
+    return means, polynomials
 
 
 def _moments_fake(z: Tensor, orders: Sequence[int]) -> tuple[Tensor, Tensor]:
-    pairs = z.shape[0], z.shape[0], max(orders)
+    pairs = z.shape[0], z.shape[0], orders[-1]
     return z.new_empty(len(orders)), z.new_empty(pairs, dtype=torch.float64)
 
 
@@ -91,17 +95,20 @@ def _gradient_kernel(
     z: Tensor, polynomials: Tensor, orders: Sequence[int], gradient: Tensor
 ) -> Tensor:
     backend = backend_of(z)
-    weights, out = polynomials.new_zeros(max(orders)), backend.empty(*z.shape)
-    for order, part in zip(orders, gradient, strict=True):
-        weights[order - 1].add_(part, alpha=_share(z, order))
-    backend.launch("mixed_moments_gradient", z.contiguous(), polynomials, weights, out)
+    out, pairs = backend.empty(*z.shape), (z.contiguous(), _as_bits(orders), polynomials)
+    backend.launch("mixed_moments_gradient", *pairs, gradient.contiguous(), out)
     return out
 
 
 def _moments_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(inputs[0], output[1])
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
     ctx.orders = inputs[1]
+
+
+def _moments_backward(ctx: Any, gradient: Tensor | None, _: None) -> tuple[Tensor | None, None]:
+    return None if gradient is None else _gradient(*ctx.saved_tensors, ctx.orders, gradient), None
 
 
 _gradient = define("mixed_moments_backward", _gradient_kernel, lambda z, *_: z.new_empty(z.shape))
@@ -109,25 +116,23 @@ _mixed_moments = define(
     "mixed_moments",
     _moments_kernel,
     _moments_fake,
-    backward=lambda ctx, gradient, _: (_gradient(*ctx.saved_tensors, ctx.orders, gradient), None),
+    backward=_moments_backward,
     setup_context=_moments_context,
 )
 
 
-def _invariance_pass(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Each feature's term, and the gradients of their mean: one short pass gives both."""
-    backend = backend_of(a)
-    terms, gradients = backend.empty(a.shape[1]), backend.empty(2, *a.shape)
-    backend.launch("invariance", a.contiguous(), b.contiguous(), terms, *gradients)
-    return terms, gradients
-
-
 def _invariance_kernel(a: Tensor, b: Tensor) -> Tensor:
-    return _invariance_pass(a, b)[0].mean()
+    backend = backend_of(a)
+    terms = backend.empty(a.shape[1])
+    backend.launch("invariance", a.contiguous(), b.contiguous(), None, terms)
+    return terms.mean()
 
 
 def _invariance_gradient_kernel(a: Tensor, b: Tensor, gradient: Tensor) -> Tensor:
-    return _invariance_pass(a, b)[1].mul_(gradient)
+    backend = backend_of(a)
+    out = backend.empty(2, *a.shape)
+    backend.launch("invariance", a.contiguous(), b.contiguous(), gradient, out)
+    return out
 
 
 _invariance_gradient = define(

@@ -57,6 +57,8 @@ def test_moments_match_brute_force(backend, samples, features, seed, data):
         (32, 512, (2, 3), 0),
         (67, 131, (5, 2, 4), 0),
         (9, 70, (2, 3), 1e4),
+        (3, 6, (3, 3, 2), 0),
+        (37, 1801, (3,), 0),
         (12, 300, (8, 16), 0),
         (12, 48, (24, 40), 0),
         (5, 200, (64,), 0),
@@ -68,6 +70,25 @@ def test_moments_match_the_reference(backend, samples, features, orders, offset)
 
     inputs = [normal(samples, features) + offset]
     assert_agree(moments, moments, inputs, torch.float32, backend.device, 1e-5)
+
+
+def test_the_first_order_is_zero(backend):
+    z = normal(5, 9).to(backend.device).requires_grad_()
+    moment = ops.mixed_moments(z, (1,))
+    assert moment.abs() < 1e-12
+    assert torch.autograd.grad(moment, z)[0].abs().max() < 1e-12
+
+
+@pytest.mark.parametrize("shape", [(20, 300), (70, 1000)])
+def test_threads_change_no_bit(cpu_backend, set_threads, shape):
+    def loss(a, b):
+        return ops.mixed_moments(a, (2, 4)).sum() + ops.invariance(a, b)
+
+    inputs, results = [normal(*shape), normal(*shape, seed=1)], []
+    for threads in (1, 3):
+        set_threads(threads)
+        results.append(value_and_gradients(loss, inputs, torch.float32))
+    assert all(map(torch.equal, *results))
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (32, 512), (67, 131)])
