@@ -106,9 +106,7 @@ PCSSL_INLINE Bytes narrow(Ints values) {
 #endif
 }
 
-PCSSL_INLINE Floats magnitude(Floats values) {
-  return reinterpret_cast<Floats>(reinterpret_cast<Ints>(values) & 0x7fffffff);
-}
+PCSSL_INLINE Floats magnitude(Floats values) { return with_bits(bits_of(values) & 0x7fffffff); }
 
 // Bit i is set where a[i] > b[i].
 PCSSL_INLINE unsigned greater_bits(Floats a, Floats b) {
@@ -236,23 +234,6 @@ PCSSL_INLINE Floats across_lanes(Floats values, Combine combine) {
 
 PCSSL_INLINE float sum_of_lanes(Floats values) {
   return across_lanes(values, [](Floats a, Floats b) PCSSL_LAMBDA { return a + b; })[0];
-}
-
-// Each lane's partner at this distance.
-template <int Distance>
-struct Swapped {
-  static constexpr int at(int lane) { return lane ^ Distance; }
-};
-
-// Combines the lanes that are a multiple of `Distance` apart, and leaves the result in each.
-template <int Distance = 1, class Combine>
-PCSSL_INLINE Floats across_lanes(Floats values, Combine combine) {
-  if constexpr (Distance >= kLanes) {
-    return values;
-  } else {
-    return across_lanes<2 * Distance>(combine(values, shuffle<Swapped<Distance>>(values, values)),
-                                      combine);
-  }
 }
 
 // Short of registers, the compiler would rather load a value again at each use.

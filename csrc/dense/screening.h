@@ -72,8 +72,6 @@ class ScreenedSearch {
     float length, error;
   };
 
-  static float total(Floats values) { return across_lanes(values, std::plus<Floats>{})[0]; }
-
   // Writes (row - centre) * gain + bias as bytes, and returns the squares of the norms.
   static PCSSL_INLINE Norms round_row(const float* row, const float* centre, Index depth,
                                       float gain, int bias, float* to) {
@@ -85,7 +83,7 @@ class ScreenedSearch {
       length += rounded * rounded, error += (exact - rounded) * (exact - rounded);
       store(reinterpret_cast<std::uint8_t*>(to) + k, narrow(whole + bias));
     });
-    return {total(length), total(error)};
+    return {sum_of_lanes(length), sum_of_lanes(error)};
   }
 
   static float gain_for(Floats largest) {
@@ -138,7 +136,8 @@ class ScreenedSearch {
       poison += 0 * found.error;
     }
     // The float32 products have a rounding of their own, which may put another row in the lead.
-    const float slack = (x.columns / kLanes + 8) * 0x1p-23f * gain * std::sqrt(total(extent));
+    const float slack =
+        (x.columns / kLanes + 8) * 0x1p-23f * gain * std::sqrt(sum_of_lanes(extent));
     norms = {std::sqrt(length), std::sqrt(error) + slack + poison};
     return {bytes, x.rows, panels_.words, stride, 1};
   }
@@ -152,7 +151,7 @@ class ScreenedSearch {
         Ints best = largest[v];
         PCSSL_UNROLL
         for (int r = 0; r < tile.kRows; ++r) {
-          const Ints sum = reinterpret_cast<Ints>(tile.sums[r][v]);
+          const Ints sum = bits_of(tile.sums[r][v]);
           store(rough + (row + r) * kPanel + v * kLanes, sum);
           best = larger(best, sum);
         }
@@ -162,7 +161,7 @@ class ScreenedSearch {
     });
   }
 
-  // The places in `rough` that are above their column's bar, in order.
+  // The places in `rough` that reach their column's bar, in order.
   static Index list_candidates(const std::int32_t* rough, Index rows, const Ints* bars,
                                std::int32_t* to) {
     const std::int32_t* const start = to;
@@ -171,11 +170,9 @@ class ScreenedSearch {
     for (Index row = 0; row < rows; ++row) {
       PCSSL_UNROLL
       for (int v = 0; v < kPanelVectors; ++v, places += kLanes, rough += kLanes) {
-        const auto all = reinterpret_cast<__m512i>(places);
-        const unsigned above =
-            _mm512_cmplt_epi32_mask(reinterpret_cast<__m512i>(own[v]), _mm512_loadu_si512(rough));
-        store(to, _mm512_mask_compress_epi32(all, above, all));
-        to += __builtin_popcount(above);
+        const unsigned reached = at_most_bits(own[v], load<Ints>(rough));
+        store_chosen(to, places, reached);
+        to += count_bits(reached);
       }
     }
     return to - start;

@@ -11,6 +11,19 @@ constexpr Index kMostTableFloats = 1 << 16;
 constexpr Index kPointsPerSum = 16;
 constexpr Index kPointsAhead = 8;  // a strip's rows are too far apart for the hardware prefetcher
 
+constexpr Index kEdgesAhead = 12;
+
+// The neighbours a few edges after those of a point, as far as its cloud goes.
+PCSSL_INLINE const Index* later_neighbors(const Index* own, Index points_after, Index k) {
+  return own + smaller(kEdgesAhead, points_after * k);
+}
+
+template <int Vectors>
+PCSSL_INLINE void prefetch_entry(const Floats* entry) {
+  PCSSL_UNROLL
+  for (int v = 0; v < Vectors; v += 16 / kLanes) __builtin_prefetch(entry + v);
+}
+
 template <int Vectors>
 struct Strip {
   static constexpr int kVectors = Vectors;
@@ -119,6 +132,7 @@ void reduce_strip(const EdgeReduce p, const Strip<V> strip, double* sums) {
       strip.prefetch(pq + (2 * ahead + 1) * channels);
       if (Winners) strip.prefetch(p.winners + (base + ahead) * channels);
       if (Winners) strip.prefetch(p.slots + (base + ahead) * channels);
+      const Index* const later = later_neighbors(neighbors, points - 1 - i, k);
       Floats own[V], shifted[V], best[V];
       Ints slot[V] = {}, current{};
       strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA {
@@ -128,6 +142,7 @@ void reduce_strip(const EdgeReduce p, const Strip<V> strip, double* sums) {
       });
       for (Index s = 0; s < k; ++s, current += 1) {
         const Floats* const source = sources + neighbors[s] * V;
+        prefetch_entry<V>(sources + later[s] * V);
         PCSSL_UNROLL
         for (int v = 0; v < V; ++v) {
           const Floats y = source[v] + shifted[v];
@@ -184,6 +199,7 @@ void differentiate_strip(const EdgeGradient p, const Strip<V> strip) {
     strip.prefetch(p.winners + (base + ahead) * channels);
     strip.prefetch(p.gradient + (base + ahead) * channels);
     strip.prefetch(p.slots + (base + ahead) * channels);
+    const Index* const later = later_neighbors(neighbors, points - 1 - i, k);
     Floats if_lost[V], if_won[V], total[V] = {};
     Ints slot[V], current{};
     strip.each([&](int v, Index c, auto read) PCSSL_LAMBDA {
@@ -196,6 +212,7 @@ void differentiate_strip(const EdgeGradient p, const Strip<V> strip) {
     });
     for (Index s = 0; s < k; ++s, current += 1) {
       Floats* const entry = table + neighbors[s] * 2 * V;
+      prefetch_entry<2 * V>(table + later[s] * 2 * V);
       PCSSL_UNROLL
       for (int v = 0; v < V; ++v) {
         const Floats edge = (slot[v] == current ? if_won[v] : if_lost[v]) - entry[v];

@@ -32,11 +32,11 @@ struct Paired : Float32 {
 #endif
 
   static PCSSL_INLINE Floats scale_of(Floats largest) {
-    return reinterpret_cast<Floats>(reinterpret_cast<Ints>(largest) & 0x7f800000);
+    return with_bits(bits_of(largest) & 0x7f800000);
   }
   // Finite for a scale of 0, so that a row of zeros gives exactly 0.
   static PCSSL_INLINE Floats inverse(Floats scale) {
-    return reinterpret_cast<Floats>(0x7f000000 - reinterpret_cast<Ints>(scale));
+    return with_bits(0x7f000000 - bits_of(scale));
   }
 };
 
