@@ -94,9 +94,9 @@ PRODUCT = Case(
 _STEPS = [
     _weighed(step("dgcnn", 16, 1024, (*_ROUNDED, *_COMPILED), "dgcnn")),
     _weighed(step("pointnet", 32, 1024, (*_ROUNDED, *_COMPILED), "pointnet")),
-    step("pointnet-tnet", 32, 1024, _ALL),
-    segmentation_step("dgcnn-partseg", 4, 2048, _ALL, "segmentation"),
-    segmentation_step("dgcnn-semseg", 4, 4096, _ALL, "segmentation"),
+    step("pointnet-tnet", 32, 1024),
+    segmentation_step("dgcnn-partseg", 4, 2048, (*_EAGER, "algebra-compiled"), "segmentation"),
+    segmentation_step("dgcnn-semseg", 4, 4096, (*_EAGER, "algebra-compiled"), "segmentation"),
     segmentation_step("pointnet-partseg", 4, 2048, _EAGER),
     segmentation_step("pointnet-semseg", 4, 4096, _EAGER),
     *(
@@ -133,7 +133,7 @@ _OPERATORS = [
     layer("edge_conv", 1, 3001, 50, 90, (*_EAGER, "pyg")),
     _weighed(layer("edge_block", 8, 2048, 64, 64, (*_EAGER, "pyg", *_COMPILED))),
     _weighed(layer("linear_norm", 32, 1024, 64, 128, _ALL)),
-    layer("linear_norm", 128, 1, 2048, 512, _EAGER),
+    layer("linear_norm", 1, 128, 2048, 512, _EAGER),  # as in a head
     _weighed(layer("pooled_linear", 32, 1024, 128, 1024, _ALL, pooling="max")),
     layer("pooled_linear", 1, 3001, 50, 300, _EAGER, pooling="max"),
     _weighed(layer("pooled_linear", 16, 1024, 512, 1024, _ALL, pooling="max-mean")),

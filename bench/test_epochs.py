@@ -11,6 +11,8 @@ from pcssl.encoders import ENCODERS, TRUNKS
 from pcssl.methods import METHODS
 from pcssl.training.metrics_log import read_records
 
+_TURN = 0.6  # seconds
+
 
 @pytest.fixture
 def compare(results, fitted, materials, tmp_path_factory):
@@ -21,12 +23,12 @@ def compare(results, fitted, materials, tmp_path_factory):
         size = "--batch-size", max(2, passes.size["clouds"] // 2), "--points", passes.size["points"]
         teacher = passes._replace(workload="teacher_pass")
         with ready((passes, "pcssl"), (teacher, "pcssl")) as (step, forward):
-            turns = [step.take_turn(1 - materials.tiny)]
+            turns = [step.take_turn(_TURN)]
             for method in methods:
                 out = tmp_path_factory.mktemp("run")
                 words = "--method", method, "--encoder", encoder, "--data", data, *size
                 seconds = command.run("pretrain", *words, "--epochs", epochs, "--out", out).seconds
-                turns.append(step.take_turn(1 - materials.tiny))
+                turns.append(step.take_turn(_TURN))
                 ends = {each["epoch"]: each for each in read_records(out / "metrics.jsonl")}
                 steps = ends[1]["step"]
                 if epochs > 1:  # from one epoch's end to the next: with its log and its checkpoint

@@ -187,7 +187,7 @@ def product(side, rows, depth, columns):
 
 
 def embedding(side, encoder, clouds, points, model):
-    """From arrays. The textbook gets them prepared, and one at a time, which is its fastest."""
+    """From arrays. The textbook gets them prepared, one at a time: batches are no faster."""
     xyz, loaded = surfaces(clouds, points), pcssl.load(model, "cpu")
     if side == "pcssl-sklearn":
         transformer = pcssl.PointCloudEmbedder(model, points=points, device="cpu").fit(xyz)

@@ -4,6 +4,7 @@ libsvm is the solver, as in `SVC(kernel="linear")`, but it takes its dot product
 it is handed Gram matrices. They are float64: in float32 it takes other steps, and stops elsewhere.
 """
 
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -70,7 +71,10 @@ def fit_svm(train: Matrix, labels: Indices, penalty: float = SvmOptions().C) -> 
 
     jobs = list(combinations(range(len(groups)), min(2, len(groups))))
     largest = sum(sorted(map(len, groups))[-2:])
-    return _join(train, _in_threads(solve, jobs, most=GRAM_BYTES // (8 * largest**2)))
+    with warnings.catch_warnings():
+        # scikit-learn takes classes of one or two samples for a regression's targets.
+        warnings.filterwarnings("ignore", "The number of unique classes", UserWarning)
+        return _join(train, _in_threads(solve, jobs, most=GRAM_BYTES // (8 * largest**2)))
 
 
 def _groups(labels: Indices) -> list[Indices]:

@@ -66,3 +66,9 @@ def test_large_classes_reach_the_same_optimum_in_bounded_memory(
     np.testing.assert_allclose(fitted.weights, weights, atol=3e-3)
     np.testing.assert_allclose(fitted.intercepts, intercepts, atol=3e-3)
     assert (fitted.predict(queries) == expected.predict(queries)).mean() > 0.99
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_sample_of_each_class_is_enough():
+    train, labels, _ = overlapping_classes([1] * 30)
+    np.testing.assert_array_equal(svm.svm_predict(train, labels, train, penalty=10), labels)
