@@ -93,7 +93,8 @@ class _Logits(torch.nn.Module):
 
 def segmentation_step(side, encoder, clouds, points):
     parts = encoder.endswith("partseg")
-    options, classes = ({}, 50) if parts else ({"in_channels": 9, "position_channel": 6}, 13)
+    options, classes = ({}, 50) if parts else ({"in_channels": 9}, 13)
+    options |= {"position_channel": 6} if encoder == "dgcnn-semseg" else {}
     # A block of S3DIS has xyz, colours, and xyz in the room.
     x = _features(clouds, points, 3 if parts else 6)
     x = x if parts else torch.cat([x, x[..., :3] / 4], dim=2)
@@ -104,6 +105,9 @@ def segmentation_step(side, encoder, clouds, points):
         )
     else:
         network = textbook_tasks.Segmenter(encoder, classes, **options)
+        for tnet in (each for each in network.modules() if isinstance(each, textbook.TNet)):
+            for parameter in tnet[-1].parameters():
+                torch.nn.init.zeros_(parameter)  # the identity, as pcssl's trunks start
     return _training(side, network, x, torch.arange(clouds) % 16 if parts else None)
 
 
