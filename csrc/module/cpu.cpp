@@ -2,6 +2,7 @@
 #include "farthest_points/farthest_points.h"
 #include "matmul/matmul.h"
 #include "module/checked.h"
+#include "pooled_linear/pooled_linear.h"
 
 namespace pcssl {
 namespace {
@@ -110,6 +111,22 @@ void dense_gradient(py::handle context, py::handle rows, Tensor weight_tensor, p
   call.launch(DenseGradient{x, weight, upstream(call, given, x, weight.rows), bfloat16,
                             call.view("weight_gradient", at_weight, {weight.rows, x.width}),
                             at_offsets, points});
+}
+
+void dense_pool(py::handle context, py::handle rows, Tensor weight_tensor, bool bfloat16,
+                Tensor affine, float slope, Tensor pooled_tensor, Tensor argmax) {
+  const Call call(context);
+  const Rows x = input_rows(call, rows);
+  const Matrix weight = layer_weight(call, weight_tensor, x.width);
+  const auto pooled = call.view("pooled", pooled_tensor, {4, kAny, weight.rows});
+  const Index B = pooled.size(1), C = weight.rows;
+  const Pool pool{nullptr,
+                  B,
+                  points_per_cloud(x, B),
+                  activation(call, affine, C, slope),
+                  pooled,
+                  call.view<std::int32_t>("argmax", argmax, {B, C})};
+  call.launch(DensePool{x, weight, bfloat16, pool});
 }
 
 void product_max(py::handle context, py::handle rows, Tensor w_tensor, bool bfloat16,
@@ -229,6 +246,7 @@ const char* const Call::kDeviceType = "cpu";
 void bind_cpu(py::module_& module) {
   module.def("matmul", matmul)
       .def("dense", dense)
+      .def("dense_pool", dense_pool)
       .def("dense_gradient", dense_gradient)
       .def("product_max", product_max)
       .def("product_max_gradient", product_max_gradient)

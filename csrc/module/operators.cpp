@@ -4,6 +4,7 @@
 #include "knn/knn.h"
 #include "module/checked.h"
 #include "moments/moments.h"
+#include "norm/channels.h"
 #include "norm/norm.h"
 #include "pooled_linear/pooled_linear.h"
 #include "uniform/uniform.h"
@@ -18,6 +19,33 @@ void knn(py::handle context, Tensor x_tensor, Tensor out) {
   const auto neighbors = call.view<Index>("neighbors", out, {x.size(0), x.size(1), kAny});
   require_between("k", neighbors.size(2), 1, x.size(1));
   call.launch(Knn{x, x.size(0), x.size(1), x.size(2), neighbors.size(2), neighbors});
+}
+
+ChannelStatistics channel_statistics(const Call& call, Tensor statistics, Tensor gamma,
+                                     double eps) {
+  const auto values = call.view<double>("statistics", statistics, {3, kAny});
+  require_between("the number of channels", values.size(1), 1);
+  return {values, call.view("gamma", gamma, {values.size(1)}), values.size(1), eps};
+}
+
+void norm_affine(py::handle context, Tensor statistics, Tensor gamma, double eps, Tensor totals,
+                 Tensor beta, Tensor affine) {
+  const Call call(context);
+  const ChannelStatistics own = channel_statistics(call, statistics, gamma, eps);
+  const Index C = own.channels;
+  call.launch(NormAffine{own, call.optional<double>("totals", totals, {3, C}),
+                         call.view("beta", beta, {C}), call.view("affine", affine, {3, C})});
+}
+
+void norm_corrections(py::handle context, Tensor statistics, Tensor gamma, double eps, Tensor sums,
+                      Tensor totals, Tensor corrections, Tensor at_gamma, Tensor at_beta) {
+  const Call call(context);
+  const ChannelStatistics own = channel_statistics(call, statistics, gamma, eps);
+  const Index C = own.channels;
+  call.launch(NormCorrections{
+      own, call.view<double>("sums", sums, {2, C}), call.view<double>("totals", totals, {2, C}),
+      call.view("corrections", corrections, {2, C}), call.view("gamma_gradient", at_gamma, {C}),
+      call.view("beta_gradient", at_beta, {C})});
 }
 
 void normalize(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tensor out) {
@@ -154,6 +182,8 @@ void dropout(py::handle context, Tensor x_tensor, float rate, std::uint64_t seed
 void bind_operators(py::module_& module) {
   module.attr("source_digest") = source_digest();
   module.def("knn", knn)
+      .def("norm_affine", norm_affine)
+      .def("norm_corrections", norm_corrections)
       .def("normalize", normalize)
       .def("gradient_sums", gradient_sums)
       .def("normalize_gradient", normalize_gradient)

@@ -1,5 +1,7 @@
 #include "norm/norm_cpu.h"
 
+#include "norm/channels.h"
+
 namespace pcssl {
 namespace {
 
@@ -43,6 +45,14 @@ void for_each_element(const Launch& launch, Index rows, Index channels, Body bod
 }
 
 }  // namespace
+
+void run(const NormAffine& p, const Launch&) {
+  for (Index c = 0; c < p.statistics.channels; ++c) p.apply(c);
+}
+
+void run(const NormCorrections& p, const Launch&) {
+  for (Index c = 0; c < p.statistics.channels; ++c) p.apply(c);
+}
 
 void run(const Normalize& p, const Launch& launch) {
   for_each_element(

@@ -1,3 +1,4 @@
+#include "norm/channels.h"
 #include "norm/norm.cuh"
 
 namespace pcssl {
@@ -77,7 +78,21 @@ __global__ void normalize_gradient_kernel(const NormalizeGradient p) {
   });
 }
 
+template <class PerChannel>
+__global__ void channel_kernel(const PerChannel p) {
+  if (item_number() < p.statistics.channels) p.apply(item_number());
+}
+
 }  // namespace
+
+void run(const NormAffine& p, const Launch& launch) {
+  start(launch, "norm_affine", channel_kernel<NormAffine>, blocks_for(p.statistics.channels), p);
+}
+
+void run(const NormCorrections& p, const Launch& launch) {
+  start(launch, "norm_corrections", channel_kernel<NormCorrections>,
+        blocks_for(p.statistics.channels), p);
+}
 
 void run(const ColumnSums& p, const Launch& launch) {
   const auto begin = [&](auto width) {

@@ -1,7 +1,7 @@
 // Pooling over the points of y = x w^T, after BatchNorm and the activation.
 #pragma once
 
-#include "norm/norm.h"
+#include "dense/dense.h"
 
 namespace pcssl {
 
@@ -16,6 +16,15 @@ struct Pool {
   std::int32_t* argmax;  // (B, C)
 };
 void run(const Pool&, const Launch&);
+
+// CPU. The same for y = x weight^T, which is not stored.
+struct DensePool {
+  Rows x;
+  Matrix weight;  // (C, K)
+  bool bfloat16;
+  Pool pool;  // without y
+};
+void run(const DensePool&, const Launch&);
 
 // Pool's state for one channel, or for one vector of channels.
 template <class T, class Integer>

@@ -125,6 +125,12 @@ class Backend(ABC):
         """Write `at_x`, and return the weight's gradient."""
 
     @abstractmethod
+    def dense_pool(
+        self, x: Rows, weight: Tensor, bfloat16: bool, clouds: int, affine: Tensor, slope: float
+    ) -> Tensor:
+        """The first result of `pool` for x weight^T, which never exists whole."""
+
+    @abstractmethod
     def product_max(
         self, x: Rows, w: Tensor, bfloat16: bool, found: Maxima, scatter: Tensor | None
     ) -> None:

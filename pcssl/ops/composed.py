@@ -90,6 +90,16 @@ class ComposedBackend(Backend):
         self._sum_up(x, at_x)
         return at_weight
 
+    def dense_pool(
+        self, x: Rows, weight: Tensor, bfloat16: bool, clouds: int, affine: Tensor, slope: float
+    ) -> Tensor:
+        size, channels, found = _rows_each(x, clouds), len(weight), []
+        for groups, piece in self._group_pieces(x, size, channels):
+            y = self.empty(groups.stop - groups.start, size, channels)
+            self.dense(x.take(piece), weight, bfloat16, y.flatten(0, 1))
+            found.append(self.pool(y, affine, slope)[0])
+        return torch.cat(found, dim=1)
+
     def _take_maxima(
         self, x: Tensor, w: Tensor, bfloat16: bool, scatter: Tensor | None
     ) -> tuple[Tensor, Tensor]:

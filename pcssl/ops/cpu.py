@@ -22,7 +22,7 @@ class CpuBackend(ComposedBackend):
         return Context(self.device, torch.get_num_threads())
 
     def piece_bytes(self) -> int:
-        return (3 << 20) * torch.get_num_threads()  # about a core's share of the last cache
+        return (4 << 20) * torch.get_num_threads()  # about a core's share of the last cache
 
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return cpu_blocks.empty(shape, dtype)
@@ -48,6 +48,14 @@ class CpuBackend(ComposedBackend):
         at_weight = self.empty(*weight.shape)
         self.launch("dense_gradient", x, weight, upstream, bfloat16, at_weight, *at_x)
         return at_weight
+
+    def dense_pool(
+        self, x: Rows, weight: Tensor, bfloat16: bool, clouds: int, affine: Tensor, slope: float
+    ) -> Tensor:
+        pooled = self.empty(4, clouds, len(weight))
+        argmax = self.empty(clouds, len(weight), dtype=torch.int32)
+        self.launch("dense_pool", x, weight, bfloat16, affine, slope, pooled, argmax)
+        return pooled
 
     def product_max(
         self, x: Rows, w: Tensor, bfloat16: bool, found: Maxima, scatter: Tensor | None

@@ -91,12 +91,12 @@ class EdgeLayer(FusedLayer):
         neighbors, norm = self.inputs[1], self.stages[0].norm
         pq, sums = self.room_for_pq(len(neighbors)), norm.new_sums(len(self.cloud_pieces))
         for piece, piece_sums in zip(self.cloud_pieces, sums, strict=True):
-            given = self.map_points(piece, pq[piece]), neighbors[piece], norm.gamma.contiguous()
+            given = self.map_points(piece, pq[piece]), neighbors[piece], norm.gamma
             results = (None if each is None else each[piece] for each in (winners, slots))
             if norm.training or winners is not None:
                 self.backend.launch("edge_reduce", *given, *results, piece_sums)
         if norm.training:
-            norm.observe_sums(neighbors.numel(), sums.sum(0))
+            norm.observe(neighbors.numel(), sums.sum(0))
         return pq
 
     def back_from_points(

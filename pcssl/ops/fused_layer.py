@@ -35,7 +35,7 @@ class Stage:
         sums = self.norm.new_sums() if self.norm.training else None
         self.backend.dense(x, self.weight, self.bfloat16, y, sums)
         if sums is not None:
-            self.norm.observe_sums(len(y), sums)
+            self.norm.observe(len(y), sums)
         return y
 
     def differentiate(self, upstream: Upstream, x: Rows, at_x: InputGradient) -> None:

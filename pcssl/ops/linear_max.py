@@ -48,8 +48,9 @@ def maximum(
         scatter = (sums[:-1] - sums[-1, :, None] * rest).float()
         mean = rest.float() if centre is None else centre + rest.float()
         spread = backend.matmul(weight, scatter, backend.empty(outputs, inputs))
-        deviations = _scaled(stage, spread, weight).sum(1)
-        stage.norm.observe(rows, (weight @ mean).double(), deviations.double())
+        at_mean, deviations = (weight @ mean).double(), _scaled(stage, spread, weight).sum(1)
+        total = rows * at_mean
+        stage.norm.observe(rows, torch.stack([total, total * at_mean + deviations]))
         saved += [mean, spread]
     return stage.norm.apply(winners), saved
 

@@ -26,10 +26,15 @@ class NormParameters(NamedTuple):
     slope: float = 0.0
 
 
-def _batch_statistics(rows: int, mean: Tensor, deviations: Tensor) -> Tensor:
+def _check_rows(rows: int) -> None:
     if rows < 2 and distributed.world_size() == 1:
         raise ValueError(f"BatchNorm needs at least 2 rows to train on, not {rows}")
-    moments = torch.stack([torch.full_like(mean, rows), mean, deviations])
+
+
+def _batch_statistics(rows: Tensor) -> Tensor:
+    _check_rows(len(rows))
+    mean = rows.sum(0) / max(1, len(rows))
+    moments = torch.stack([torch.full_like(mean, len(rows)), mean, (rows - mean).square().sum(0)])
     count, mean, deviations = distributed.merge_moments(moments)
     return torch.stack([count, mean, deviations / count])
 
@@ -41,9 +46,7 @@ def frozen_statistics(frozen: Tensor) -> Tensor:
 def reference(y: Tensor, norm: NormParameters) -> tuple[Tensor, Tensor]:
     """Normalise and activate y (..., C). Returns the result and the statistics."""
     if norm.frozen is None:
-        rows = y.reshape(-1, y.shape[-1])
-        mean = rows.sum(0) / max(1, len(rows))
-        statistics = _batch_statistics(len(rows), mean, (rows - mean).square().sum(0))
+        statistics = _batch_statistics(y.reshape(-1, y.shape[-1]))
     else:
         statistics = frozen_statistics(norm.frozen)
     _, mean, variance = statistics
@@ -60,7 +63,8 @@ class Normalization:
 
     def __init__(self, backend: Backend, norm: NormParameters) -> None:
         self.backend = backend
-        self.gamma, self.beta, _, self.eps, self.slope = norm
+        self.gamma, self.beta = norm.gamma.contiguous(), norm.beta.contiguous()
+        self.eps, self.slope = norm.eps, norm.slope
         self.training = norm.frozen is None
         if norm.frozen is not None:
             self.statistics = frozen_statistics(norm.frozen).double()
@@ -69,25 +73,25 @@ class Normalization:
         """Room for two sums per channel."""
         return self.backend.empty(*pieces, 2, len(self.gamma), dtype=torch.float64)
 
-    def observe(self, rows: int, mean: Tensor, deviations: Tensor) -> None:
-        """Take this process's mean and sum of squared deviations."""
-        self.statistics = _batch_statistics(rows, mean, deviations.clamp_min(0))
+    def _launch(self, primitive: str, *arguments: Tensor | None) -> None:
+        self.backend.launch(primitive, self.statistics, self.gamma, self.eps, *arguments)
 
-    def observe_sums(self, rows: int, sums: Tensor) -> None:
-        """Take the sums of y and of its square."""
-        total, squares = sums
-        mean = total / max(1, rows)
-        self.observe(rows, mean, squares - total * mean)
+    def _affine(self, totals: Tensor | None) -> Tensor:
+        affine = self.backend.empty(3, len(self.gamma))
+        self._launch("norm_affine", totals, self.beta, affine)
+        return affine
 
-    @cached_property
-    def _inverse_deviation(self) -> Tensor:
-        return (self.statistics[2] + self.eps).rsqrt()
+    def observe(self, rows: int, sums: Tensor) -> None:
+        """Take this process's float64 sums of y and of its square."""
+        _check_rows(rows)
+        totals = distributed.all_sum(torch.nn.functional.pad(sums, (0, 0, 1, 0), value=rows))
+        self.statistics = torch.empty_like(totals)
+        self.affine = self._affine(totals)
 
     @cached_property
     def affine(self) -> Tensor:
         """Mean, scale and shift: y becomes (y - mean) * scale + shift."""
-        scale = self.gamma * self._inverse_deviation
-        return torch.stack([self.statistics[1].float(), scale.float(), self.beta])
+        return self._affine(None)
 
     @property
     def activation(self) -> tuple[Tensor, float]:
@@ -106,13 +110,14 @@ class Normalization:
         They come from the whole batch. The gradients of gamma and beta, kept here, are this
         process's share.
         """
-        inverse = self._inverse_deviation
-        self.beta_gradient, self.gamma_gradient = sums[0].float(), (sums[1] * inverse).float()
-        if not self.training:
-            return torch.zeros_like(sums, dtype=torch.float32)
-        terms = distributed.all_sum(sums) * (self.gamma * inverse / self.statistics[0])
-        terms[1] *= inverse.square()
-        return terms.float()
+        totals = distributed.all_sum(sums) if self.training else sums
+        corrections = self.backend.empty(*sums.shape)
+        own = self.gamma_gradient, self.beta_gradient = (
+            torch.empty_like(self.gamma),
+            torch.empty_like(self.beta),
+        )
+        self._launch("norm_corrections", sums, totals, corrections, *own)
+        return corrections
 
     def upstream(self, y: Tensor, gradient: Tensor, sums: Tensor) -> Upstream:
         return Upstream(gradient, y, *self.activation, self.corrections(sums))

@@ -94,23 +94,19 @@ class _PooledMaxMean(PointwiseLayer):
 
     name = "pooled_linear_max_mean"
 
-    def _pool(self, x: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        last = self.stages[-1]
-        y = last.dense(x)
-        by_cloud = y.view(-1, self.inputs[0].shape[1], y.shape[1])
-        return y, *self.backend.pool(by_cloud, *last.norm.activation)
-
     def forward(self) -> tuple[Tensor, list[Tensor]]:
         x, saved = self.forward_to_last()
-        norm, (clouds, points, _) = self.stages[-1].norm, self.inputs[0].shape
-        if norm.training or self.keep:
-            saved += self._pool(x)
-            pooled = saved[-2]
+        last, (clouds, points, _) = self.stages[-1], self.inputs[0].shape
+        if last.norm.training or self.keep:
+            y = last.dense(x)
+            pooled, argmax = self.backend.pool(
+                y.view(-1, points, y.shape[1]), *last.norm.activation
+            )
+            saved += [y, pooled, argmax]
         else:
-            pieces = self.backend.pieces(clouds, points * len(norm.gamma))
-            rows = (slice(piece.start * points, piece.stop * points) for piece in pieces)
-            pooled = torch.cat([self._pool(x.take(each))[1] for each in rows], dim=1)
-        return torch.cat([norm.apply(pooled[0]), pooled[1]], dim=1), saved
+            given = x, last.weight, last.bfloat16, clouds
+            pooled = self.backend.dense_pool(*given, *last.norm.activation)
+        return torch.cat([last.norm.apply(pooled[0]), pooled[1]], dim=1), saved
 
     def backward(
         self, gradient: Tensor, saved: Sequence[Tensor], needs_input: bool
