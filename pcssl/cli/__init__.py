@@ -1,5 +1,7 @@
 """The `pcssl` command. Commands import the library when they run, so that --help is instant."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -59,4 +61,8 @@ def _root(
 
 def main() -> None:
     """Run the command line."""
+    # Importing torch makes a million objects that never die. Collections that visit them all, on
+    # the way in and on the way out, would be a third of a short command's time.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
     app(prog_name="pcssl")
