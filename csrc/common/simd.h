@@ -61,6 +61,12 @@ PCSSL_INLINE Vector load(const T* from, Index count = sizeof(Vector) / sizeof(T)
   if constexpr (sizeof(Vector) == 64 && sizeof(T) == 4) {
     return reinterpret_cast<Vector>(_mm512_maskz_loadu_epi32((1u << count) - 1, from));
   }
+#elif defined(PCSSL_AVX2)
+  if constexpr (sizeof(Vector) == 32 && sizeof(T) == 4) {
+    return reinterpret_cast<Vector>(
+        _mm256_maskload_epi32(reinterpret_cast<const int*>(from),
+                              reinterpret_cast<__m256i>(lane_numbers() < splat_int(count))));
+  }
 #endif
   T lanes[sizeof(Vector) / sizeof(T)] = {};
   for (Index lane = 0; lane < count; ++lane) lanes[lane] = from[lane];

@@ -82,7 +82,7 @@ void with_layer_format(bool bfloat16, [[maybe_unused]] Index inputs, [[maybe_unu
   const bool spare_adders = true;  // this build exists to test the logic
 #endif
   // Smaller layers do not repay the scaling.
-  const bool large = smaller(inputs, outputs) >= 128 && inputs * outputs >= 32768 && inputs <= 1024;
+  const bool large = smaller(inputs, outputs) >= 128 && inputs * outputs >= 32768;
   if (spare_adders && large && !bfloat16) return body(Paired{});
 #endif
   with_format(bfloat16, body);

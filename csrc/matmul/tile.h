@@ -123,22 +123,35 @@ struct Destination {
   Lookahead* ahead = nullptr;  // takes a step with each tile
 };
 
+// Out of line, because the compiler would make room for it by keeping the sums in memory
+// throughout.
+__attribute__((noinline)) inline void write_part(const Floats* sums, Index rows, Index vectors,
+                                                 float* out, const Destination& to) {
+  for (Index r = 0; r < rows; ++r, sums += vectors, out += to.stride) {
+    for_each_vector(to.width, [&](Index c, Index lanes) PCSSL_LAMBDA {
+      store(out + c, sums[c / kLanes] + (to.accumulate ? load(out + c, lanes) : Floats{}), lanes);
+    });
+  }
+}
+
 template <class Format>
 void multiply_into(const Matrix& a, const float* panel, const Destination to) {
   const auto finish = [to](Index row, const auto& tile) PCSSL_LAMBDA {
-    const auto write = [&](Index columns, bool add) PCSSL_LAMBDA {
+    float* const corner = to.data + row * to.stride;
+    const auto write = [&](float* out, Index stride, bool add) PCSSL_LAMBDA {
       for_each_sum(tile, [&](int r, int v, Floats sum) PCSSL_LAMBDA {
-        const Index lanes = columns - v * kLanes;
-        if (lanes <= 0) return;
-        float* place = to.data + (row + r) * to.stride + v * kLanes;
-        store(place, add ? sum + load(place, lanes) : sum, lanes);
-        if (v * kLanes % 16 == 0) __builtin_prefetch(place + tile.kRows * to.stride);
+        float* const place = out + r * stride + v * kLanes;
+        store(place, add ? sum + load(place) : sum);
+        if (v * kLanes % 16 == 0)
+          __builtin_prefetch(corner + (tile.kRows + r) * to.stride + v * kLanes);
       });
     };
-    if (to.width < kPanel) {
-      write(to.width, to.accumulate);
+    if (to.width < tile.kVectors * kLanes) {
+      Floats sums[tile.kRows * tile.kVectors];
+      write(reinterpret_cast<float*>(sums), tile.kVectors * kLanes, false);
+      write_part(sums, tile.kRows, tile.kVectors, corner, Destination(to));
     } else {
-      to.accumulate ? write(kPanel, true) : write(kPanel, false);
+      to.accumulate ? write(corner, to.stride, true) : write(corner, to.stride, false);
     }
     if (to.ahead) to.ahead->step();
   };

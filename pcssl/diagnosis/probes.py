@@ -141,6 +141,11 @@ def _linear(given: Inputs) -> Sequence[Tensor]:
     return given.with_gradients(ops.linear(x, weight), x, weight)
 
 
+def _point_max(given: Inputs) -> Sequence[Tensor]:
+    x = given.leaf(2, given.points, given.width)
+    return given.with_gradients(ops.point_max(x), x)
+
+
 def _dropout(given: Inputs) -> Sequence[Tensor]:
     x, draw = given.leaf(2, given.points, 3), ops.Draw(5, torch.tensor(7, device=given.device))
     return given.with_gradients(ops.dropout(x, 0.25, draw, 0), x)
@@ -160,6 +165,7 @@ PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "views": _views,
     "farthest_points": _farthest_points,
     "linear": _linear,
+    "point_max": _point_max,
     "dropout": _dropout,
     "uniform": _uniform,
 }

@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from pcssl import ops
 from pcssl.encoders.base import PointFeatures, Trunk
 from pcssl.encoders.layers import LinearNorm, PooledLinear
 from pcssl.encoders.options import EncoderOptions
@@ -56,7 +57,7 @@ class PartPointNet(_TwiceAligned):
     def describe(self, clouds: Tensor) -> PointFeatures:
         outputs, matrices = self._inner_outputs(clouds)
         last = self.pooled.unpooled(outputs[-1])
-        summary = last.max(dim=1).values
+        summary = ops.point_max(last)
         return PointFeatures(summary, [*outputs, last], orthogonality_penalty(matrices))
 
 

@@ -14,6 +14,7 @@ from pcssl.ops.linear_norm import linear_norm
 from pcssl.ops.memory import release_memory
 from pcssl.ops.moments import invariance, mixed_moments
 from pcssl.ops.norm import NormParameters
+from pcssl.ops.point_max import point_max
 from pcssl.ops.pooled_linear import pooled_linear
 from pcssl.ops.views import make_views
 
@@ -32,6 +33,7 @@ __all__ = [
     "linear_norm",
     "make_views",
     "mixed_moments",
+    "point_max",
     "pooled_linear",
     "release_memory",
     "use_backend",

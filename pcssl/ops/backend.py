@@ -182,6 +182,13 @@ class Backend(ABC):
         self.launch("pool", y, affine, slope, pooled, argmax)
         return pooled, argmax
 
+    def maxima(self, y: Tensor) -> Maxima:
+        """Over the second axis of y (G, n, C)."""
+        identity = y.new_zeros(3, y.shape[2])
+        identity[1].fill_(1)
+        pooled, argmax = self.pool(y, identity, 1.0)
+        return Maxima(torch.where(pooled[1].isnan(), pooled[1], pooled[0]), argmax)
+
     def pieces(self, count: int, floats_each: int) -> list[slice]:
         """Cut range(count) into even pieces, of which the first is a largest."""
         fitting = max(1, self.piece_bytes() // (4 * floats_each))

@@ -100,18 +100,14 @@ class ComposedBackend(Backend):
             found.append(self.pool(y, affine, slope)[0])
         return torch.cat(found, dim=1)
 
-    def _take_maxima(
-        self, x: Tensor, w: Tensor, bfloat16: bool, scatter: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def _take_maxima(self, x: Tensor, w: Tensor, bfloat16: bool, scatter: Tensor | None) -> Maxima:
         """product_max for x (G, n, K), adding to `scatter`."""
-        rows, identity = x.flatten(0, 1), w.new_zeros(3, w.shape[1])
-        identity[1].fill_(1)
+        rows = x.flatten(0, 1)
         if scatter is not None:
             scatter[:-1].add_(self.matmul(rows.T, rows, self.empty(len(w), len(w))))
             scatter[-1].add_(self._column_sums(rows)[0])
         y = self.matmul(rows, w, self.empty(len(rows), w.shape[1]), bfloat16=bfloat16)
-        pooled, argmax = self.pool(y.view(*x.shape[:2], w.shape[1]), identity, 1.0)
-        return pooled[0] + 0 * pooled[1], argmax  # the mean carries any NaN
+        return self.maxima(y.view(*x.shape[:2], w.shape[1]))
 
     def product_max(
         self, x: Rows, w: Tensor, bfloat16: bool, found: Maxima, scatter: Tensor | None

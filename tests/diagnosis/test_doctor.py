@@ -63,7 +63,6 @@ def test_the_cuda_sources_pass():
     [
         ("knn", "knn"),
         ("edge_max_gradient", "edge_block"),
-        ("pool", "pooled_linear_max_mean"),
         ("edge_activate", "inference"),
         ("invariance", "invariance"),
         ("mixed_moments_gradient", "mixed_moments"),

@@ -143,6 +143,17 @@ def test_product_max_takes_the_first_of_equal_points(backend, bfloat16):
     assert torch.equal(argmax.cpu().long(), expected.indices)
 
 
+@given(shape=st.tuples(st.integers(0, 3), st.integers(1, 200), st.integers(1, 90)))
+def test_point_max_and_its_gradient(backend, shape):
+    x = (normal(*shape) * 2).round()
+    x[:1, -1, 0] = torch.nan
+    x = x.to(backend.device).requires_grad_()
+    found, expected = ops.point_max(x), x.max(dim=1).values
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    ours, theirs = (torch.autograd.grad(out[:, 1:].square().sum(), x) for out in (found, expected))
+    assert torch.equal(ours[0][..., 1:], theirs[0][..., 1:])
+
+
 def test_linear_and_its_gradients(backend):
     def results(function, dtype, device):
         x, weight = (

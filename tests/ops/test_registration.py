@@ -50,6 +50,7 @@ def samples():
     yield "uniform", (3, torch.tensor(1), 16, 5)
     yield "linear", (leaf(5, 3), leaf(3, 4))
     yield "dropout", (leaf(2, 3, 5), 0.5, torch.tensor(1), 3, 64, 0)
+    yield "point_max", (leaf(2, 9, 4),)
     yield "knn", (normal(2, 9, 4), 3)
     yield "farthest_points", (normal(2, 9, 3), 4)
     yield "mixed_moments", (leaf(6, 9), [2, 3])
