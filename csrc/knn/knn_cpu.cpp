@@ -1,6 +1,6 @@
 #include "knn/knn.h"
 #include "knn/screen.h"
-#include "knn/tree.h"
+#include "knn/tree_search.h"
 
 namespace pcssl {
 namespace {
@@ -37,7 +37,8 @@ void search_exhaustively(const DistinctPoints& cloud, const std::int32_t* querie
     };
     multiply_panel<SquaredDifferences, 1>(x.block(first, 0, count, x.columns), panel, finish);
     for (Index i = count; i < kBlock; ++i) store(distances[i], splat_int(kAbsent));
-    lists.offer_columns(distances[0], first, lists.takers_of_columns(distances[0]));
+    const auto numbers = [=](int i) { return splat_int(first + i) + lane_numbers(); };
+    lists.offer_columns(distances[0], numbers, lists.takers_of_columns(distances[0]));
   }
   cloud.write(ids, lanes, lists);
 }
@@ -48,13 +49,14 @@ void search_wide(const DistinctPoints& cloud, const Team& team) {
   std::int32_t* const unsure = scratch.reserve(size);
   std::atomic<Index> count{0};
   const auto note = [&](Index id) { unsure[count++] = static_cast<std::int32_t>(id); };
-  const RoundedCloud rounded(cloud.rows(), team);
+  const Blocks blocks(cloud.rows(), team);
+  const RoundedCloud rounded(cloud.rows(), blocks, team);
   if (!rounded.usable()) {
     for (Index id = 0; id < size; ++id) note(id);
   } else if (size <= kMostPackedIds) {
-    Screen(cloud, rounded, PackedKeys::for_ids(size)).search(team, note);
+    Screen(cloud, blocks, rounded, PackedKeys::for_ids(size)).search(team, note);
   } else {
-    Screen(cloud, rounded, WholeKeys{}).search(team, note);
+    Screen(cloud, blocks, rounded, WholeKeys{}).search(team, note);
   }
   team.for_each(ceil_div(count, kLanes), 1, [&](Index i) {
     search_exhaustively(cloud, unsure + i * kLanes, smaller(kLanes, count - i * kLanes));
@@ -64,8 +66,8 @@ void search_wide(const DistinctPoints& cloud, const Team& team) {
 void search(const Knn& p, Index number, const Team& team) {
   const DistinctPoints cloud(p, number);
   if (cloud.rows().rows == 0) return;
-  if (p.channels <= 3) return Tree<3>(cloud, team).search(team);
-  if (p.channels <= kMostDirectChannels) return Tree<kMostDirectChannels>(cloud, team).search(team);
+  if (p.channels <= 3) return search_by_tree<3>(cloud, team);
+  if (p.channels <= kMostDirectChannels) return search_by_tree<kMostDirectChannels>(cloud, team);
   search_wide(cloud, team);
 }
 

@@ -4,9 +4,7 @@
 
 #include <cmath>
 
-#include "knn/knn.h"
-#include "knn/shortlists.h"
-#include "knn/team.h"
+#include "knn/blocks.h"
 #include "matmul/tile.h"
 
 namespace pcssl {
@@ -39,24 +37,24 @@ struct FusedInt16 : Float32 {
 
 class RoundedCloud {
  public:
-  RoundedCloud(const Matrix& x, const Team& team) {
-    thread_local Scratch<float> centre_scratch, row_scratch, panel_scratch, largest_scratch;
+  // Its points are numbered by their places in `order`.
+  RoundedCloud(const Matrix& x, const Blocks& order, const Team& team) {
+    thread_local Scratch<float> row_scratch, panel_scratch, largest_scratch;
     thread_local Scratch<std::int32_t> square_scratch;
     const Index channels = x.columns, words = ceil_div(channels, 2),
                 panels = round_up(x.rows, kBlock) / kPanel;
     const Index stride = round_up(channels, kLanes) / 2;
-    float* const centre = centre_scratch.reserve(2 * stride);
-    find_centre(x, centre);
+    const float* const centre = order.centre();
     float* const largest = largest_scratch.reserve(panels);
     // The greatest length that measured(point, channel, centred values) has for any point.
     const auto longest = [&](auto measured) {
       team.for_each(panels, 4, [&](Index panel) {
         float most = 0;
         for (Index point = panel * kPanel; point < (panel + 1) * kPanel; ++point) {
-          const float* const row = x.at(smaller(point, x.rows - 1), 0);
+          const float* const row = x.at(*order.ids(point), 0);
           Floats squares{};
           for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
-            const Floats value = measured(point, c, load(row + c, lanes) - load(centre + c));
+            const Floats value = measured(point, c, load(row + c, lanes) - load(centre + c, lanes));
             squares += value * value;
           });
           most = larger(most, sum_of_lanes(squares));
@@ -101,6 +99,13 @@ class RoundedCloud {
   // The squared distance that 1 stands for.
   float unit() const { return unit_; }
 
+  // No pair whose shadows are these squares apart has a lower rounded distance. For any d,
+  // (d - 2 e)^2 is at least 0.99 d^2 - 400 e^2, and another 1% is for the shadows' own error.
+  PCSSL_INLINE Ints at_least(Floats squares) const {
+    return __builtin_convertvector(squares * (0.98f / unit_) - 200 * (error_ + 1) * (error_ + 1),
+                                   Ints);
+  }
+
   // The lanes where the pairs at rounded distances `near` and `far` may truly be in either order.
   // Each of four points has moved by up to error_, so the root of a half square by 2 sqrt(2) of it
   // in all, and `near` may be short by its `lost` bits.
@@ -131,16 +136,6 @@ class RoundedCloud {
   }
 
  private:
-  // Any point near the middle serves, so a sample's mean does.
-  static void find_centre(const Matrix& x, float* centre) {
-    const Index step = ceil_div(x.rows, 64);
-    for_each_vector(x.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {
-      Floats sum{};
-      for (Index point = 0; point < x.rows; point += step) sum += load(x.at(point, c), lanes);
-      store(centre + c, finite_or_zero(sum / static_cast<float>(ceil_div(x.rows, step))));
-    });
-  }
-
   float unit_ = 0;
   float error_ = 0;  // the farthest that rounding has moved a point
   Matrix rows_{};    // as words

@@ -10,8 +10,8 @@ namespace pcssl {
 template <class Keys>
 class Screen {
  public:
-  Screen(const DistinctPoints& cloud, const RoundedCloud& rounded, Keys keys)
-      : cloud_(cloud), rounded_(rounded), keys_(keys), size_(cloud.rows().rows) {
+  Screen(const DistinctPoints& cloud, const Blocks& blocks, const RoundedCloud& rounded, Keys keys)
+      : cloud_(cloud), blocks_(blocks), rounded_(rounded), keys_(keys), size_(cloud.rows().rows) {
     thread_local Scratch<Shortlists<Keys>> list_scratch;
     thread_local Scratch<typename Keys::Key> key_scratch;
     // More neighbours stand closer together, and more channels round worse.
@@ -29,32 +29,59 @@ class Screen {
   void search(const Team& team, Unsure unsure) const {
     // A pair of parts changes the lists of both, so a round holds pairs with no part in common.
     const Index blocks = ceil_div(size_, kBlock);
-    const Index parts = team.size() == 1 ? 1 : smaller<Index>(2 * team.size(), blocks);
-    const auto edge = [&](Index part) { return smaller(size_, blocks * part / parts * kBlock); };
+    Index parts = 1;
+    while (team.size() > 1 && parts < 2 * team.size() && 2 * parts <= blocks) parts *= 2;
+    const auto part = [&](Index i) { return Run{blocks * i / parts, blocks * (i + 1) / parts}; };
     for (Index round = 0; round < parts; ++round) {
-      team.for_each(parts, 1, [&](Index a) {
-        const Index b = (round + parts - a) % parts;
-        if (a <= b) meet(edge(a), edge(a + 1), edge(b), edge(b + 1));
+      team.for_each(parts, 1, [&](Index i) {
+        if (i <= (i ^ round)) meet(part(i), part(i ^ round));
       });
     }
     team.for_each(ceil_div(size_, kLanes), 8, [&](Index i) { decide(i * kLanes, unsure); });
   }
 
  private:
-  static constexpr Index kBand = 64 * kBlock;  // points that stay in cache while later ones pass
-  static constexpr Index kSparse = 2048;       // after so many, most blocks offer a query nothing
+  // Between blocks so far apart, few queries take anything.
+  static constexpr Index kSparse = 1024;
 
-  // Introduces the points [begin, end) and [from, to), the same or later ones, to each other.
-  void meet(Index begin, Index end, Index from, Index to) const {
-    for (Index band = begin; band < end; band += kBand) {
-      for (Index column = larger(from, band); column < to; column += kBlock) {
-        const Index last = std::min({end, band + kBand, column + kBlock});
-        for (Index row = band; row < last; row += kBlock) meet_blocks(row, column);
-      }
+  struct Run {  // of blocks
+    Index begin, end;
+
+    Index size() const { return end - begin; }
+    Run half(int i) const {
+      return i ? Run{(begin + end) / 2, end} : Run{begin, (begin + end) / 2};
+    }
+  };
+
+  // Introduces the points of `a` and `b`, the same run or a later one, to each other. Halving keeps
+  // the work in cache, and lowers the bars with near blocks before far ones come.
+  void meet(Run a, Run b) const {
+    if (a.size() + b.size() == 2) {
+      meet_blocks(a.begin * kBlock, b.begin * kBlock);
+    } else if (a.begin == b.begin) {
+      meet(a.half(0), a.half(0)), meet(a.half(1), a.half(1)), meet(a.half(0), a.half(1));
+    } else if (a.size() > b.size()) {
+      meet(a.half(1), b), meet(a.half(0), b);
+    } else {
+      meet(a, b.half(0)), meet(a, b.half(1));
     }
   }
 
+  // The queries of the block at `first` that could take a point of the one at `other`.
+  PCSSL_INLINE std::uint64_t takers(Index first, Index other) const {
+    std::uint64_t queries = 0;
+    for (Index place = first; place < smaller(size_, first + kBlock); place += kLanes) {
+      const Ints least = rounded_.at_least(blocks_.gaps(place, other / kBlock));
+      queries |= std::uint64_t{lists_[place / kLanes].takers(least) & first_lanes(size_ - place)}
+                 << (place - first);
+    }
+    return queries;
+  }
+
   void meet_blocks(Index row, Index column) const {
+    const std::uint64_t rows = takers(row, column),
+                        columns = row < column ? takers(column, row) : 0;
+    if (!rows && !columns) return;
     alignas(64) std::int32_t distances[kBlock][kBlock];
     const Index height = smaller(kBlock, size_ - row), width = smaller(kBlock, size_ - column);
     for (Index i = 0; i < width; i += kPanel) {
@@ -63,17 +90,22 @@ class Screen {
     for (Index i = 0; i < height && width < kBlock; ++i) {
       std::fill(distances[i] + width, distances[i] + kBlock, kAbsent);
     }
-    for (Index i = 0; i < height; i += kLanes) {
-      Shortlists<Keys>& lists = lists_[(row + i) / kLanes];
-      const unsigned queries = column < kSparse ? kEveryLane : lists.takers_of_rows(distances[i]);
-      lists.offer_rows(distances[i], column, queries & first_lanes(height - i));
-    }
-    // Distances are symmetric, so the later points read the same ones.
-    for (Index i = 0; i < width && row < column; i += kLanes) {
-      Shortlists<Keys>& lists = lists_[(column + i) / kLanes];
-      const unsigned queries =
-          row < kSparse ? kEveryLane : lists.takers_of_columns(distances[0] + i);
-      lists.offer_columns(distances[0] + i, row, queries);
+    const auto ids = [&](Index first) {
+      return [from = blocks_.ids(first)](int i) { return load<Ints>(from + i); };
+    };
+    const bool sparse = (row ^ column) >= kSparse;
+    for (Index i = 0; i < kBlock; i += kLanes) {
+      if (unsigned queries = rows >> i & kEveryLane) {
+        Shortlists<Keys>& lists = lists_[(row + i) / kLanes];
+        if (sparse) queries &= lists.takers_of_rows(distances[i]);
+        lists.offer_rows(distances[i], ids(column), queries);
+      }
+      // Distances are symmetric, so the later points read the same ones.
+      if (unsigned queries = columns >> i & kEveryLane) {
+        Shortlists<Keys>& lists = lists_[(column + i) / kLanes];
+        if (sparse) queries &= lists.takers_of_columns(distances[0] + i);
+        lists.offer_columns(distances[0] + i, ids(row), queries);
+      }
     }
   }
 
@@ -86,6 +118,7 @@ class Screen {
     std::int32_t* const doubts = doubt_scratch.reserve(length_ * kLanes);
     Shortlists<Keys>& lists = lists_[first / kLanes];
     lists.finish();
+    const std::int32_t* const queries = blocks_.ids(first);
     const Index wanted = cloud_.wanted(), lanes = smaller(kLanes, size_ - first);
     // Those past the wanted ones only matter if they could replace the last of them.
     const auto may_move_up = [&](Index place) PCSSL_LAMBDA {
@@ -107,11 +140,11 @@ class Screen {
     for (Index i = 0; i < count; ++i) {
       Neighbor& neighbor = nearest[doubts[i] / kLanes];
       const Index lane = doubts[i] % kLanes;
-      neighbor.distances[lane] = distance(first + lane, neighbor.ids[lane]);
+      neighbor.distances[lane] = distance(queries[lane], neighbor.ids[lane]);
     }
     sort_again(nearest);
-    cloud_.write(splat_int(first) + lane_numbers(), lanes, nearest);
-    for (unsigned bits = open; bits; bits &= bits - 1) unsure(first + __builtin_ctz(bits));
+    cloud_.write(load<Ints>(queries), lanes, nearest);
+    for (unsigned bits = open; bits; bits &= bits - 1) unsure(queries[__builtin_ctz(bits)]);
   }
 
   PCSSL_INLINE float distance(Index from, Index to) const {
@@ -138,6 +171,7 @@ class Screen {
   }
 
   const DistinctPoints& cloud_;
+  const Blocks& blocks_;
   const RoundedCloud& rounded_;
   const Keys keys_;
   const Index size_;

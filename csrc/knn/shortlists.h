@@ -110,15 +110,16 @@ class Shortlists {
     if (longest >= kBatch) shorten_queues(kBatch);
   }
 
-  // Offers the block of ids from `first` on. Each query has a row of distances.
-  PCSSL_INLINE void offer_rows(const std::int32_t* rows, Index first, unsigned queries) {
+  // Offers a block of candidates with ids(i). Each query has a row of distances.
+  template <class Ids>
+  PCSSL_INLINE void offer_rows(const std::int32_t* rows, Ids ids, unsigned queries) {
     offer<kBlock>(
         queries,
-        [=](int query, int i) PCSSL_LAMBDA { return load<Ints>(rows + query * kBlock + i); },
-        [=](int i) PCSSL_LAMBDA { return splat_int(first + i) + lane_numbers(); });
+        [=](int query, int i) PCSSL_LAMBDA { return load<Ints>(rows + query * kBlock + i); }, ids);
   }
   // The same where each query has a column. Both are kBlock wide.
-  PCSSL_INLINE void offer_columns(const std::int32_t* columns, Index first, unsigned queries) {
+  template <class Ids>
+  PCSSL_INLINE void offer_columns(const std::int32_t* columns, Ids ids, unsigned queries) {
     if (!queries) return;
     alignas(64) std::int32_t rows[kLanes * kBlock];
     for (Index i = 0; i < kBlock; i += kLanes) {
@@ -129,7 +130,7 @@ class Shortlists {
       PCSSL_UNROLL
       for (int j = 0; j < kLanes; ++j) store(rows + j * kBlock + i, square[j]);
     }
-    offer_rows(rows, first, queries);
+    offer_rows(rows, ids, queries);
   }
   // The takers of any candidate in such rows or columns, which saves time where they are few.
   PCSSL_INLINE unsigned takers_of_rows(const std::int32_t* rows) const {

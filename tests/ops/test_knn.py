@@ -140,6 +140,7 @@ SHAPES = {
     "ball": lambda x: x,
     "flat": lambda x: x * (torch.arange(x.shape[-1]) > 0),
     "line": lambda x: x[..., :1] * torch.arange(1, x.shape[-1] + 1),
+    "surface": lambda x: (x[..., :2].expand(-1, -1, 2) @ normal(2, x.shape[-1])).sin(),
     "clusters": lambda x: x * 1e-3 + x.roll(1, 1).sign()[..., :1] * 5,
     "heavy tails": lambda x: x / x.roll(1, 1) ** 3,
     "one outlier": lambda x: x.index_fill(1, torch.tensor([1]), 1e6),
@@ -151,7 +152,7 @@ SHAPES = {
 @pytest.mark.parametrize("channels", [1, 3, 4, 7, 40])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_distance_is_as_exact_as_its_differences(cpu_backend, shape, channels):
-    x = SHAPES[shape](normal(1, 700, channels))
+    x = SHAPES[shape](normal(1, 900, channels))
     assert_sampled_rows(x, ops.knn(x, 12), exactly=False)
 
 
@@ -193,6 +194,7 @@ def test_a_point_comes_before_others_at_distance_zero(cpu_backend, channels, cop
 @pytest.mark.parametrize("channels", [3, 33])
 def test_threads_and_batch_change_no_row(cpu_backend, set_threads, channels):
     x = normal(3, 1100, channels)
+    x[1:] = SHAPES["surface"](x[1:])
     x[1] = with_repeats(x[1:2], 0.3)[0]
     set_threads(1)
     expected = ops.knn(x, 20)
