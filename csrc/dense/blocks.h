@@ -14,9 +14,10 @@ constexpr Index kBlockRows = 120;
 struct Shares {
   Index rows, count;
 
-  Shares(Index rows, const Launch& launch) : rows(rows) {
-    const Index threads = launch.threads;
-    const Index each = threads == 1 ? 1 : std::clamp<Index>(rows / (threads * 2048), 1, 4);
+  // Several for a thread even out its pauses, where they have the rows to repay `sums` floats each.
+  Shares(Index rows, const Launch& launch, Index sums = 0) : rows(rows) {
+    const Index threads = launch.threads, fewest = larger<Index>(2048, sums / 64);
+    const Index each = threads == 1 ? 1 : std::clamp<Index>(rows / (threads * fewest), 1, 4);
     count = smaller(threads * each, ceil_div(rows, 30));
   }
   Index begin(Index share) const { return rows * share / count; }

@@ -121,7 +121,7 @@ void run(const DenseGradient& p, const Launch& launch) {
   thread_local Scratch<float> scratch;
   const Index channels = p.weight.rows, depth = p.x.width,
               size = channels * round_up(depth, kPanel);
-  const Shares shares(p.x.count, launch);
+  const Shares shares(p.x.count, launch, size);
   float* const partial = scratch.reserve(shares.count * size);
   with_layer_format(p.bfloat16, depth, channels, [&](auto format) {
     using Format = decltype(format);

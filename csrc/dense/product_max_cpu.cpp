@@ -124,7 +124,7 @@ void run(const ProductMax& p, const Launch& launch) {
 void run(const ProductMaxGradient& p, const Launch& launch) {
   thread_local Scratch<float> scratch;
   const Index depth = p.x.width, size = p.terms.outputs * depth;
-  const Shares shares(p.x.count, launch);
+  const Shares shares(p.x.count, launch, size);
   float* const partial = scratch.reserve(larger<Index>(shares.count - 1, 0) * size);
   with_layer_format(p.terms.bfloat16, depth, depth, [&](auto format) {
     const Panels mixing =
