@@ -1,6 +1,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -122,6 +123,8 @@ def test_a_newer_state_format_is_refused_by_name(run, out, monkeypatch):
 @pytest.mark.parametrize("steps", [300, pytest.param(5000, marks=pytest.mark.slow)])
 def test_resident_memory_is_flat(data, out, steps):
     sizes = Process(ranks.resident_bytes, data, out, steps).result()
-    early, late = sizes[len(sizes) // 5 : len(sizes) // 2], sizes[len(sizes) // 2 :]
-    print(f"resident: at most {max(early):,} bytes early, and {max(late):,} late")
-    assert max(late) - max(early) < 2 << 20
+    floors = np.reshape(sizes, (10, -1)).min(axis=1)[1:]
+    print("The fewest resident bytes of each tenth of the run after the first:", *floors)
+    # The allocator warms up, and may take a huge page now and then; a leak shows in every tenth.
+    assert np.median(np.diff(floors[3:])) < 64 << 10
+    assert max(sizes) - floors[0] < 16 << 20
