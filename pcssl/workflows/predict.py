@@ -19,7 +19,15 @@ from pcssl.files import prepare_output
 from pcssl.model.classification import Predictions, classified
 from pcssl.model.pretrained import Model, Points
 from pcssl.model.segmentation import PointLabeller, Segmentation
-from pcssl.workflows.use import Outcome, Paths, at_least_one, listed, loaded, output_file
+from pcssl.workflows.use import (
+    Outcome,
+    Paths,
+    at_least_one,
+    lies_within,
+    listed,
+    loaded,
+    output_file,
+)
 
 DEFAULT_FOLDER = "predictions"
 
@@ -118,10 +126,10 @@ def _write_plys(
             f"--out is {out}. Pass a folder, or for one shape a file that ends in .ply."
         )
     folders = [source for source in sources if not source.is_file()]
-    inputs, files, taken = {source.resolve() for source in sources}, [], set[str]()
+    files, taken = [], set[str]()
     for each in found:
         path = out / _output_name(each.name, folders, taken)
-        if path.exists() and not inputs.isdisjoint([path.resolve(), *path.resolve().parents]):
+        if lies_within(path, sources):
             raise PcsslError(f"{path} is among the inputs. Pass --out a folder outside them.")
         files.append(_write(each, prepare_output(path, force)))
     return files

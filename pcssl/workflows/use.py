@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from pcssl.data.clouds import Skipped
 from pcssl.data.dataset import nothing_usable
+from pcssl.data.readers import read_shapes
+from pcssl.data.readers.shape import UnreadableError
 from pcssl.errors import PcsslError, first_few
 from pcssl.files import prepare_output
 from pcssl.model.file import load
@@ -50,7 +52,29 @@ def output_file(
 ) -> Path:
     if Path(out).suffix.lower() not in suffixes:
         raise PcsslError(f"--out is {out}. Pass a file that ends in {' or '.join(suffixes)}.")
-    return prepare_output(out, force, inputs=(Path(p).expanduser() for p in inputs if p))
+    path, sources = Path(out).expanduser(), [Path(each).expanduser() for each in inputs if each]
+    if lies_within(path, sources) and _holds_a_shape(path):
+        raise PcsslError(f"{path} is an input of this command. Pass --out another path.")
+    return prepare_output(path, force, inputs=sources)
+
+
+def lies_within(path: Path, sources: Iterable[Path]) -> bool:
+    """Whether a file exists, and is one of the `sources` or below one."""
+    if not path.exists():
+        return False
+    places = {
+        path.resolve(),
+        *path.resolve().parents,
+    }
+    return any(source.resolve() in places for source in sources)
+
+
+def _holds_a_shape(path: Path) -> bool:
+    """An earlier result, which may be replaced, has the suffix of a shape too."""
+    try:
+        return next(read_shapes(path), None) is not None
+    except (UnreadableError, OSError):
+        return False
 
 
 def at_least_one(results: Iterable[T], skipped: Sequence[Skipped]) -> Iterator[T]:

@@ -147,6 +147,26 @@ def test_embeddings_among_the_shapes_are_not_taken_for_a_cloud(command):
     assert "holds embeddings" in command("embed run own --out e.npz", status=3).stderr
 
 
+def test_predictions_among_the_shapes_are_not_taken_for_a_cloud(command):
+    for name in ("rod", "plate"):
+        shutil.copytree(f"parts/{name}", f"own/{name}")
+    command("evaluate knn run --data own --points 72 --save two")
+    # With two classes, a row has three numbers.
+    command("predict two own --out own/classes.csv")
+    again = command("predict two own --out own/classes.csv --force", status=3)
+    assert "own/classes.csv holds results" in again.stderr
+
+
+@pytest.mark.parametrize(
+    "line", ["embed run own", "predict probe own", "search run a.npy --in own"]
+)
+def test_a_shape_in_an_input_folder_is_never_replaced(command, line):
+    write_cloud(Path("a.npy"), cloud()), write_cloud(Path("own/deep/b.csv"), cloud())
+    before = snapshot(Path())
+    assert "is an input" in command(f"{line} --out own/deep/b.csv --force", status=1).stderr
+    assert snapshot(Path()) == before
+
+
 def test_a_benchmark_s_meshes_follow_the_model_as_they_do_alone(command):
     for name in ("bed", "sofa"):
         write_box(Path(f"meshes/{name}/train/{name}_0001.off"))

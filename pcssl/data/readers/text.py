@@ -21,6 +21,8 @@ from pcssl.data.readers.lines import DECODING, is_number, quoted, surplus
 from pcssl.data.readers.shape import Shape, UnreadableError, cut_short, from_columns, from_table
 
 _HEAD_LINES = 500
+# How the tables of embed, predict and search start.
+_RESULT_HEADERS = ("name,e0,", "name,label,probability,", "query,rank,name,score")
 _ROW_END = FILLER.replace('"', "")
 
 
@@ -88,6 +90,8 @@ class _Rows:
 def read_text_points(path: Path) -> Shape:
     with path.open(**DECODING) as file:
         head = list(islice(file, _HEAD_LINES))
+        if head and head[0].startswith(_RESULT_HEADERS):
+            raise UnreadableError("holds results, not a shape. Move it out of the data.")
         dialect = find_dialect(head)
         rows = _Rows(chain(head, file), dialect)
         skip_words: Any = dict.fromkeys(dialect.text_columns, lambda _: 0.0)
