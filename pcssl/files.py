@@ -29,11 +29,14 @@ def check_free(path: Path, force: bool, flag: str = "--out") -> None:
 
 
 def prepare_output(
-    given: str | os.PathLike[str], force: bool, flag: str = "--out", inputs: Iterable[Path] = ()
+    given: str | os.PathLike[str],
+    force: bool,
+    flag: str = "--out",
+    inputs: Iterable[str | Path | None] = (),
 ) -> Path:
     """The path of a file that may be written, with its folder made. It is none of the `inputs`."""
-    path = Path(given).expanduser()
-    if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+    path, sources = Path(given).expanduser(), (Path(each).expanduser() for each in inputs if each)
+    if path.is_file() and any(each.exists() and path.samefile(each) for each in sources):
         raise PcsslError(f"{path} is an input of this command. Pass {flag} another path.")
     check_free(path, force, flag)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Scoring a frozen encoder by a probe, beside the untrained encoder."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from pcssl.evaluation.options import OPTIONS, FewShotOptions, ProbeSettings
 from pcssl.evaluation.predictors import predictor_for
 from pcssl.files import prepare_output
 from pcssl.model.description import PROTOCOL_POINTS, find_model_file
+from pcssl.model.export import FORMATS
 from pcssl.model.file import load, save_model
 from pcssl.model.inference import device_of, encode_clouds
 from pcssl.model.pose import Embedder
@@ -129,12 +130,12 @@ def evaluate_probe(
         PcsslError: if the model or the data cannot be read, or do not fit each other.
     """
     chosen = _checked_settings(name, settings or {}, split)
+    options = options or DataOptions()
     if save is not None:
-        save = prepare_output(save, force, "--save", [find_model_file(model)])
+        save = _model_output(save, force, [find_model_file(model), data, options.labels])
     trained = load(model, device)
     description = trained.description
     description.require_whole_shapes()
-    options = options or DataOptions()
     if options.features is not None:
         check_features(description.preprocessing.features, options.features)
     data_set = open_data(
@@ -206,6 +207,15 @@ def evaluate_probe(
         episode_deviation=deviation,
         saved=saved,
     )
+
+
+def _model_output(save: str | Path, force: bool, inputs: Iterable[str | Path | None]) -> Path:
+    if Path(save).suffix[1:].lower() in FORMATS.names:
+        raise PcsslError(
+            f"--save writes a pcssl model, which {save} would not be taken for. End it in "
+            ".safetensors, and pass that file to `pcssl export`."
+        )
+    return prepare_output(save, force, "--save", inputs)
 
 
 def _checked_settings(name: str, given: Mapping[str, Any], split: str) -> ProbeSettings:

@@ -50,3 +50,17 @@ def test_saving_replaces_nothing_unasked_and_never_its_own_encoder(root, tmp_pat
             root / "run", root / "noise", save=root / "run/model.safetensors", force=True
         )
     assert (tmp_path / "m").read_text() == "mine"
+
+
+def test_saving_replaces_neither_the_data_nor_its_labels(root, tmp_path):
+    table = tmp_path / "labels.csv"
+    table.write_text("file,label\n")
+    options = pcssl.DataOptions(labels=str(table))
+    for data, given in ((root / "noise", options), (table, None)):
+        with pytest.raises(PcsslError, match="is an input"):
+            evaluate_probe(root / "run", data, given, save=table, force=True)
+
+
+def test_a_model_is_not_saved_under_the_name_of_an_export(root, tmp_path):
+    with pytest.raises(PcsslError, match="pcssl export"):
+        evaluate_probe(root / "run", root / "noise", save=tmp_path / "classifier.ONNX")
