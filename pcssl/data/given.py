@@ -1,6 +1,6 @@
 """What a model may be given to work on: files, data sets and arrays."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +41,12 @@ def items_of(given: Given) -> Iterator[Item]:
             is_stack = path.suffix.lower() in (".h5", ".hdf5") and path.is_file()
             is_data = path.is_dir() or is_archive(path) or (is_stack and _may_be_packed(path))
             yield Item("data" if is_data else "file", str(path))
+
+
+def is_several(given: Given) -> bool:
+    return not isinstance(given, str | PathLike) and not (
+        isinstance(given, Sized) and len(given) < 2
+    )
 
 
 def _may_be_packed(path: Path) -> bool:

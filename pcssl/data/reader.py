@@ -13,7 +13,7 @@ import numpy as np
 from pcssl.data.catalog import texts
 from pcssl.data.clouds import Clouds, Skipped
 from pcssl.data.dataset import DataSet
-from pcssl.data.given import Given, Item, items_of, shape_of_array
+from pcssl.data.given import Given, Item, is_several, items_of, shape_of_array
 from pcssl.data.named import Whole, full_names, named_clouds, read_whole, warn_of
 from pcssl.data.options import STORED_POINTS, DataOptions
 from pcssl.data.preprocessing import Preprocessing
@@ -74,8 +74,9 @@ class Reader:
             elif kind == "array":
                 yield from self._arrays(items)
             else:
-                for item in items:
-                    for stored in self._splits(item.name, self.open(item.name)):
+                for source in (item.name for item in items):
+                    data = self._open_among(source, given)
+                    for stored in self._splits(source, data) if data else ():
                         yield from self._in_pieces(stored)
 
     def shapes(self, given: Given) -> Iterator[Whole | Stored]:
@@ -86,10 +87,20 @@ class Reader:
             elif item.kind == "file":
                 with self.skipping(item.name):
                     yield from read_whole(item.name, Path(item.name), self.preprocessing)
-            else:
-                yield from self._shapes_of_data(item.name)
+            elif data := self._open_among(item.name, given):
+                yield from self._shapes_of_data(item.name, data)
 
-    def open(self, source: str) -> DataSet:
+    def _open_among(self, source: str, given: Given) -> DataSet | None:
+        """One of several that cannot be opened, such as an empty folder, is skipped as a file is."""
+        try:
+            return self._open(source)
+        except PcsslError as error:
+            if not is_several(given):
+                raise
+            self.on_skip(Skipped(source, f"cannot be opened. {' '.join(str(error).split())}"))
+            return None
+
+    def _open(self, source: str) -> DataSet:
         points = max(STORED_POINTS, self.preprocessing.points)
         like, trained_on, progress = self.preprocessing, self.trained_on, self.progress
         data = open_data(
@@ -197,8 +208,7 @@ class Reader:
                 )
             yield whole.preprocessing.apply(whole.sampled(points, "random"))
 
-    def _shapes_of_data(self, source: str) -> Iterator[Whole | Stored]:
-        data = self.open(source)
+    def _shapes_of_data(self, source: str, data: DataSet) -> Iterator[Whole | Stored]:
         splits = [self.split] if self.split else list(data.splits)
         catalog = data.source.catalog(splits)
         if catalog.file_of is None:

@@ -93,6 +93,15 @@ def test_bad_files_are_named_and_skipped_and_the_status_says_so(command, paths, 
     assert list(by_name("e.npz")) == ["mixed/{a.stl"]
 
 
+@pytest.mark.parametrize("points", ["", "--points all"])
+def test_an_empty_folder_or_a_damaged_archive_among_others_is_skipped(command, points):
+    Path("empty").mkdir(), Path("cut.zip").write_text("PK")
+    result = command(f"embed run empty parts/rod cut.zip --out e.npz --json {points}", status=3)
+    assert [each["name"] for each in json.loads(result.stdout)["skipped"]] == ["empty", "cut.zip"]
+    assert len(by_name("e.npz")) == 8
+    assert command("embed run empty --out f.npz", status=1).stderr.startswith("Error: The folder")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
