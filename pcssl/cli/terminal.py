@@ -39,7 +39,8 @@ def reporting() -> Iterator[None]:
 
 
 def print_result(fields: Mapping[str, Any], text: str, as_json: bool) -> None:
-    typer.echo(json.dumps(fields) if as_json else text)
+    """The text may hold a path as it was given, in bytes that are no UTF-8."""
+    typer.echo(json.dumps(fields) if as_json else text.encode(errors="backslashreplace").decode())
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -70,7 +70,7 @@ def load(model: str | Path, device: str = "cpu") -> Model:
     path = find_model_file(model)
     description = read_description(path)
     try:
-        tensors = safetensors.torch.load_file(path)
+        tensors = safetensors.torch.load(path.read_bytes())
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise damaged(path, "some weights are NaN or infinite")
         loaded = _assembled(description, tensors)

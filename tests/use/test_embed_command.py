@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -192,3 +193,10 @@ def test_a_bundled_model_is_found_by_name_unless_a_path_has_it(command, monkeypa
     command("embed boxes-dgcnn parts --out e.npz")
     assert pcssl.load("probe").description.task == "classify"
     assert "Did you mean 'boxes-dgcnn'?" in command("predict boxes-dgcn parts", status=1).stderr
+
+
+def test_a_model_and_an_output_may_have_names_that_are_no_utf_8(command):
+    latin = os.fsdecode(b"pi\xe8ces")
+    shutil.copytree("run", latin)
+    assert r"pi\udce8ces.npz" in command(f"embed {latin} parts/rod --out {latin}.npz").stdout
+    assert len(by_name(f"{latin}.npz")) == 8
