@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -87,9 +87,13 @@ def _own_subclass(path: Path, module: ModuleType, base: type[Class]) -> type[Cla
 
 @contextmanager
 def _blaming(path: Path) -> Iterator[None]:
-    """Turn any error into a message with the last line of the file that led to it."""
+    """Turn any error into a message with the last line of the file that led to it.
+
+    What the file prints goes to stderr, as stdout is for a command's result.
+    """
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     except PcsslError:
         raise
     except Exception as error:

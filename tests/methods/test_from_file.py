@@ -166,3 +166,11 @@ def test_a_fault_in_the_file_is_one_message(data, file, tmp_path, change):
 def test_its_settings_are_checked(file, settings, message):
     with pytest.raises(PcsslError, match=message):
         resolve(None, {"method": file} | settings)
+
+
+def test_what_a_file_prints_stays_out_of_the_result(data, file, tmp_path, capsys):
+    file.write_text(SOURCE.replace("return Obj", "print('step'); return Obj") + "print('loaded')")
+    tiny_run(data, tmp_path / "run", str(file), epochs=1)
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert printed.err.startswith("loaded\nstep\n")
