@@ -1,8 +1,9 @@
 """Classes of shapes as a table, and classes of their points as PLY files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count
+from os.path import abspath, commonpath
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from pcssl.data import DataOptions
 from pcssl.data.clouds import Skipped
+from pcssl.data.given import items_of
 from pcssl.data.readers import READERS
 from pcssl.data.writers.ply import write_labelled_ply
 from pcssl.data.writers.tables import number_cells, text_cell, write_csv
@@ -125,22 +127,30 @@ def _write_plys(
         raise PcsslError(
             f"--out is {out}. Pass a folder, or for one shape a file that ends in .ply."
         )
-    folders = [source for source in sources if not source.is_file()]
-    files, taken = [], set[str]()
+    top, files, taken = _common_folder(given), [], set[str]()
     for each in found:
-        path = out / _output_name(each.name, folders, taken)
+        path = out / _output_name(each.name, top, taken)
         if lies_within(path, sources):
             raise PcsslError(f"{path} is among the inputs. Pass --out a folder outside them.")
         files.append(_write(each, prepare_output(path, force)))
     return files
 
 
-def _output_name(name: str, folders: Iterable[Path], taken: set[str]) -> Path:
-    """The shape's place within the folder that was given, as PLY, unlike any name `taken`."""
-    path = Path(name)
-    within = (path.relative_to(folder) for folder in folders if path.is_relative_to(folder))
-    inner = next(within, Path(path.name))
-    inner = Path(*(part for part in inner.parts if part not in ("..", inner.anchor)))
+def _common_folder(given: Sequence[str]) -> Path:
+    """The deepest one that holds all the shapes. Any data set counts as a folder."""
+    places = [(item.kind, _plain(item.name)) for item in items_of(given)]
+    folders = [path if kind == "data" else path.parent for kind, path in places]
+    return Path(commonpath(folders or [Path.cwd()]))
+
+
+def _plain(name: str) -> Path:
+    return Path(abspath(name))  # noqa: PTH100 (a link keeps its own name)
+
+
+def _output_name(name: str, top: Path, taken: set[str]) -> Path:
+    """The shape's place below `top`, as PLY, unlike any name `taken`."""
+    path = _plain(name)
+    inner = path.relative_to(top) if top in path.parents else Path(path.name)
     stem = inner.stem if inner.suffix.lower() in READERS else inner.name
     stems = chain([stem, inner.name], (f"{stem}_{number}" for number in count(2)))
     choices = (inner.with_name(f"{each}.ply") for each in stems)

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,17 @@ def test_a_folder_of_s3dis_rooms_is_labelled_by_its_whole_room_files(command):
     command("predict blocks s3dis")
     _, vertices = read_ply("predictions/Area_5/office_1/office_1.ply")
     np.testing.assert_array_equal(vertices["z"], room[:, 2])
+
+
+@pytest.mark.parametrize(
+    "paths", ["own/left own/right", "own/left/0.npy own/right/0.npy", "own.zip"]
+)
+def test_shapes_of_one_name_keep_the_folders_that_tell_them_apart(command, paths):
+    for side, count in {"left": 40, "right": 50}.items():
+        write_cloud(Path(f"own/{side}/0.npy"), cloud(count))
+    shutil.make_archive("own", "zip", "own")
+    command(f"predict partseg {paths} --category rod")
+    assert [len(read_ply(f"predictions/{side}/0.ply")[1]) for side in ("left", "right")] == [40, 50]
 
 
 def test_outputs_replace_neither_each_other_nor_an_input(command):
