@@ -17,7 +17,7 @@ from pcssl.data.rows import Array, pieces
 from pcssl.encoders.base import Encoder
 from pcssl.errors import PcsslError
 from pcssl.model.collection import Collection, cached_collection
-from pcssl.model.embedding import embedded, joined
+from pcssl.model.embedding import Embedded, embedded, joined
 
 # Scores are rounded, so that equal shapes tie however the products were batched.
 _DECIMALS = 6
@@ -44,11 +44,22 @@ def searched(
     if top < 1:
         raise PcsslError(f"--top is {top}. Pass 1 or more.")
     found = _collection(encoder, reader, collection)
-    options = reader.options.model_copy(update={"labels": None, "variant": None})
-    for batch in embedded(encoder, replace(reader, split=None, options=options), queries):
+    if _is_one_path(queries, collection) and not (reader.split or reader.options.variant):
+        batches: Iterator[Embedded] = (
+            Embedded(found.names[p], found.embeddings[p]) for p in pieces(found.embeddings)
+        )
+    else:
+        options = reader.options.model_copy(update={"labels": None, "variant": None})
+        batches = embedded(encoder, replace(reader, split=None, options=options), queries)
+    for batch in batches:
         rows, scores = nearest_rows(batch.embeddings, found.embeddings, top)
         for query, places, cosines in zip(batch.names, rows, scores.tolist(), strict=True):
             yield Neighbors(query, [*map(Match, (found.names[row] for row in places), cosines)])
+
+
+def _is_one_path(first: Given, second: Given) -> bool:
+    paths = [each for each in (first, second) if isinstance(each, str | PathLike)]
+    return len(paths) == 2 and len(set(items_of(paths))) == 1
 
 
 def nearest_rows(

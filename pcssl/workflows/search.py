@@ -54,7 +54,8 @@ def search(
     # Before the collection is encoded, which may take minutes.
     if given and not any(is_name(each) or Path(each).expanduser().exists() for each in given):
         raise PcsslError(f"The query {printable(given[0])} does not exist. Check the path.")
-    found = at_least_one(searched(model.encoder, reader, given, collection, top), skipped)
+    asked = given[0] if len(given) == 1 else given
+    found = at_least_one(searched(model.encoder, reader, asked, collection, top), skipped)
     if out is None:
         results = list(found)
         return SearchResult(results, out=None, clouds=len(results), skipped=skipped)

@@ -115,3 +115,13 @@ def test_a_bad_file_of_the_collection_is_named_every_time(command, shelf):
         result = command("search run shelf/0.npy --in shelf", status=3)
         assert "shelf/bad.off" in result.stderr
         assert "shelf/0.npy" in result.stdout
+
+
+def test_a_collection_that_is_its_own_query_is_read_once(command, shelf, monkeypatch):
+    files = " ".join(map(str, sorted(Path("shelf").iterdir())))
+    expected = command(f"search run {files} --in shelf").stdout
+    Path("shelf/bad.off").write_text("OFF\n9")
+    monkeypatch.setattr("pcssl.model.embedding.embed_clouds", None)
+    result = command("search run shelf/ --in ./shelf", status=3)
+    assert result.stdout == expected
+    assert result.stderr.count("shelf/bad.off") == 1
