@@ -155,7 +155,11 @@ def _update(page: Path, results: Path, context: typer.Context) -> None:
     def filled(block: re.Match[str]) -> str:
         if "<!-- pcssl reproduce" in block[0][1:]:
             raise PcsslError(f"In {page}, {block[1].strip()} lacks its line <!-- end -->.")
-        params = context.command.make_context("pcssl reproduce", shlex.split(block[2])).params
+        try:
+            words = shlex.split(block[2])
+        except ValueError as error:
+            raise PcsslError(f"In {page}, {block[1].strip()} has an open quote.") from error
+        params = context.command.make_context("pcssl reproduce", words).params
         whole = Reproduction(params["tables"] or (), _budget(params), None, results)
         texts = (table_text(sheet, whole.results, page.parent) for sheet in whole.sheets)
         return block[1] + "".join(f"\n{text}\n" for text in texts) + "\n"

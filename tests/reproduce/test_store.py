@@ -15,6 +15,7 @@ from pcssl.workflows.reproduce.budget import Budget
 from pcssl.workflows.reproduce.reproduction import Reproduction
 from pcssl.workflows.reproduce.runner import Runner
 from tests.fixtures.runs import read_metrics, snapshot
+from tests.fixtures.shapes import cloud, write_cloud
 from tests.fixtures.tables import TINY, reproduce, reproduce_json, write_modelnet40
 
 NARROW = f"--short {TINY} --set encoder.widths=16,16"
@@ -40,6 +41,19 @@ def test_a_score_is_that_of_pretrain_and_evaluate(root):
     assert trained["paper"] == 88.8
     weights = [pcssl.load(folder).encoder.layers[1].weight for folder in run_folders()]
     assert sum(each.equal(run.model.encoder.layers[1].weight) for each in weights) == 1
+
+
+def test_shapes_with_no_upright_are_scored_as_evaluate_scores_them():
+    for n in range(90):
+        write_cloud(Path(f"noise/{'train' if n < 30 else 'test'}/{n % 3}/{n}.npy"), cloud(40, n))
+    Path("mine.toml").write_text(
+        'data.noise.up = "none"\nshort.encoders = ["pointnet"]\n'
+        'short.pretrain = { method = "simclr", data = "noise" }\n'
+        'columns = [{ name = "kNN", measure = "knn" }]\nrows = [{ name = "a" }]\n'
+    )
+    (cell,) = reproduce_json(f"mine.toml {NARROW}")["tables"][0]["cells"]
+    expected = evaluate_probe(*run_folders(), "noise", name="knn").trained.accuracy.value
+    assert cell["mean"] == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_plan_writes_nothing_and_counts_a_shared_run_once(root):
@@ -174,6 +188,8 @@ def test_a_page_is_filled_in_between_its_markers(root):
     )
     page.write_text(f"{marker}Mine\n{marker}<!-- end -->\n")
     assert "lacks its line" in reproduce("--update page.md", status=1).stderr
+    page.write_text("<!-- pcssl reproduce baselines --row 'Barlow -->\n<!-- end -->\n")
+    assert "open quote" in reproduce("--update page.md", status=1).stderr
 
 
 ROW = '[[rows]]\nname = "a"\n'
@@ -188,6 +204,8 @@ BAD_TABLES = {
     BASE + ROW + "pretrian = {}": "rows.pretrian",
     BASE + ROW + "pretrain.epocs = 1": "row 'a' of mine: Unknown setting 'epocs'",
     BASE + ROW + "pretrain.seed = 1": "leave out seed",
+    BASE + ROW + 'pretrain.up = "z"': "Set it under [data.modelnet40]",
+    BASE + ROW + 'pretrain.features = "normals"': "sets features for pre-training alone",
     BASE + ROW + "pretrain.recipe = 1": "The recipe '1' is neither",
     BASE + ROW + '[[claims]]\ntext = ""\nrow = "a"\nagainst = ["b"]': "unknown row 'b'",
     BASE + ROW + '[[columns]]\nname = "c"\nmeasure = "svm"\nscore = "miou"': "no score miou",

@@ -17,6 +17,7 @@ from pcssl.evaluation.predictors import predictor_for
 from pcssl.evaluation.probe import Probe, labels_of
 from pcssl.model.description import PROTOCOL_POINTS
 from pcssl.model.inference import encode_clouds
+from pcssl.model.pose import Embedder
 from pcssl.training.callback import Record
 from pcssl.workflows.checks import check_encoder_input
 from pcssl.workflows.probe_data import choose_probe
@@ -58,7 +59,8 @@ class Measures:
         job, fit = work.job, self._probe(work).fit
         encoder = trained or encoders.create(job.encoder.name, **job.encoder.options)
         check_encoder_input(encoder, fit, fit.points)
-        return trained or untrained_encoder(job.encoder, fit.inputs, job.seed, self._device)
+        encoder = trained or untrained_encoder(job.encoder, fit.inputs, job.seed, self._device)
+        return Embedder(encoder, self._sources.open(_scored(work)).preprocessing)
 
     def _probe(self, work: Work) -> Probe:
         """The same clouds for every seed. For validation, each training cloud is held out once."""

@@ -21,6 +21,7 @@ from pcssl.workflows.reproduce.sources import Source, Sources
 
 # An untrained encoder has no method, but its settings are resolved with one.
 _ANY_METHOD = {"method": {"name": "simclr"}}
+_SHARED_WITH_PROBES = "up", "scale", "features"
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,15 @@ def _pretraining(
     if not pretrained and "name" not in merge(_recipe(recipe).common, own).get("method", {}):
         own = merge(own, _ANY_METHOD)
     names = {"data": main.name, "extra_data": tuple(source.name for source in extra)}
-    return resolve(recipe, own).model_copy(update=names)
+    settings = resolve(recipe, own)
+    for key in _SHARED_WITH_PROBES:
+        if getattr(settings, key) != getattr(main.options, key):
+            raise PcsslError(
+                f"It sets {key} for pre-training alone, so the encoder would be scored on other "
+                f"input than it was trained on. Set it under [data.{main.name}], or give the row "
+                "a [data.NAME] of its own, with a `path`."
+            )
+    return settings.model_copy(update=names)
 
 
 def _finetuning(
