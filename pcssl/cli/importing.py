@@ -55,12 +55,14 @@ def _text(found: dict[str, Any]) -> str:
         f"Found {found['encoder']} on {', '.join(found['inputs'])} with {head}, and filled all "
         f"{found['layers']} layers."
     ]
-    if found["k"]:
+    if found["stated"]:
+        lines.append("pcssl exported it, so it states its options, preprocessing and classes.")
+    elif found["k"]:
         lines.append(
             f"Took k = {found['k']} and {found['pooling']} pooling, which no file states; --k and "
             "--pooling change them."
         )
-    if found["classes"]:
+    if found["classes"] and not found["stated"]:
         names = f"those of {found['classes_of']}" if found["classes_of"] else "numbered or as given"
         lines.append(f"Its {found['classes']} classes are {names}; --class-names renames them.")
     if found["left_out"]:

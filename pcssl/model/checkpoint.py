@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pcssl.errors import PcsslError, first_few
+from pcssl.model.description import METADATA_KEY
 
 _ENTRIES = ("model_state_dict", "state_dict", "model")
 # The misspelling is STRL's own.
@@ -23,11 +24,13 @@ class Checkpoint:
     """Attributes:
     tensors: by name, without the prefixes of wrappers.
     entry: the key under which the file held them, if any.
+    metadata: what a file that pcssl exported says about itself.
     """
 
     path: Path
     tensors: dict[str, Tensor]
     entry: str | None
+    metadata: str | None = None
 
     @property
     def encoder_prefix(self) -> str:
@@ -73,7 +76,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise PcsslError(f"{path} holds a {type(content).__name__}, not weights. {_SAVE_WEIGHTS}")
     entry = next((key for key in _ENTRIES if isinstance(content.get(key), Mapping)), None)
     tensors: dict[str, Tensor] = {}
-    for key, value in (content[entry] if entry else content).items():
+    state = content[entry] if entry else content
+    for key, value in state.items():
         if isinstance(value, Tensor):
             plain = _WRAPPERS.sub("", str(key))
             if tensors.setdefault(plain, value) is not value:
@@ -83,4 +87,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} has no weights at its top or under {', '.join(_ENTRIES)}. {_SAVE_WEIGHTS} "
             f"Its entries are:{first_few(list(content))}"
         )
-    return Checkpoint(path, tensors, entry)
+    return Checkpoint(
+        path, tensors, entry, (getattr(state, "_metadata", None) or {}).get(METADATA_KEY)
+    )

@@ -10,7 +10,7 @@ from pcssl.encoders.base import Encoder
 from pcssl.encoders.options import resolve_options
 from pcssl.errors import PcsslError
 from pcssl.model.checkpoint import Checkpoint
-from pcssl.model.description import Component, TaskName
+from pcssl.model.description import Component, Description, TaskName
 from pcssl.model.field_names import HEAD_NAMES, FieldLayer, Names, encoder_names, within_network
 from pcssl.model.network import Network
 from pcssl.model.transfer import load_layer, named_layers
@@ -27,6 +27,15 @@ class Layout(NamedTuple):
     task: TaskName
     classes: int
     names: Names
+
+
+def own_layout(about: Description) -> Layout:
+    """Of a state dict that pcssl exports."""
+    name, has_head = about.encoder.name, about.task != "pretrain"
+    # The convN of these heads would collide with their encoders'.
+    prefix = "feat." if has_head and name.startswith("pointnet-") else ""
+    names = within_network(encoder_names(name), prefix) | HEAD_NAMES.get((name, about.task), {})
+    return Layout(about.encoder, about.task, len(about.class_names), names)
 
 
 def recognize(checkpoint: Checkpoint, k: int | None, pooling: str | None) -> Layout:

@@ -20,8 +20,9 @@ from pcssl.model.description import (
     Labelling,
     Origin,
 )
+from pcssl.model.export.metadata import described_by
 from pcssl.model.file import save
-from pcssl.model.foreign import Layout, fill, recognize
+from pcssl.model.foreign import Layout, fill, own_layout, recognize
 from pcssl.model.network import create_network
 from pcssl.model.pretrained import Model
 from pcssl.workflows.provenance import versions
@@ -45,6 +46,7 @@ class ImportResult:
     """Attributes:
     classes_of: the benchmark whose class names were assumed.
     left_out: the checkpoint's modules that are no part of the network.
+    is_stated: whether pcssl exported it, so that nothing had to be assumed.
     """
 
     path: Path
@@ -52,6 +54,7 @@ class ImportResult:
     layers: int
     classes_of: str | None
     left_out: tuple[str, ...]
+    is_stated: bool
 
     def to_json(self) -> dict[str, Any]:
         about = self.model.description
@@ -66,6 +69,7 @@ class ImportResult:
             "classes_of": self.classes_of,
             "layers": self.layers,
             "left_out": self.left_out,
+            "stated": self.is_stated,
         }
 
 
@@ -99,8 +103,30 @@ def import_checkpoint(
         raise PcsslError(f"--out is the checkpoint itself, {source}. Pass a new file.")
     check_free(target, force)
     weights = read_checkpoint(source)
-    layout = recognize(weights, k, pooling)
-    names, benchmark = _class_names(layout, class_names, source)
+    with source.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    origin = Origin(versions=versions(), imported_from={"file": source.name, "sha256": digest})
+    if weights.metadata is None:
+        layout = recognize(weights, k, pooling)
+        names, benchmark = _class_names(layout, class_names, source)
+        description = _as_the_field_trains(layout, names, origin)
+    else:
+        description, benchmark = described_by(weights.metadata, origin, source), None
+        layout = own_layout(description)
+        _require_as_stated(description, source, k, pooling, class_names)
+    labelling = Labelling(variant=variant and variant.lower())
+    description = description.model_copy(update={"labelling": labelling})
+    encoder, network = create_network(description)
+    left_out = fill(weights, layout, encoder, network)
+    (network or encoder).eval()
+    model = Model(encoder, description, network=network)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    save(model, target)
+    is_stated = weights.metadata is not None
+    return ImportResult(target, model, len(layout.names), benchmark, tuple(left_out), is_stated)
+
+
+def _as_the_field_trains(layout: Layout, names: tuple[str, ...], origin: Origin) -> Description:
     channels = layout.encoder.options["in_channels"]
     has_position = channels == 9
     blocks = None
@@ -108,9 +134,7 @@ def import_checkpoint(
         blocks = Blocks(room_position=has_position, network_up="z")
     # In a scene, the three channels after xyz are colour.
     features = _FEATURES[9 if blocks and channels > 3 else channels]
-    with source.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    description = Description(
+    return Description(
         task=layout.task,
         encoder=layout.encoder,
         preprocessing=Preprocessing(
@@ -121,16 +145,24 @@ def import_checkpoint(
         blocks=blocks,
         class_names=names,
         categories=benchmarks.PARTS_BY_CATEGORY if layout.task == "partseg" else {},
-        labelling=Labelling(variant=variant and variant.lower()),
-        origin=Origin(versions=versions(), imported_from={"file": source.name, "sha256": digest}),
+        origin=origin,
     )
-    encoder, network = create_network(description)
-    left_out = fill(weights, layout, encoder, network)
-    (network or encoder).eval()
-    model = Model(encoder, description, network=network)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    save(model, target)
-    return ImportResult(target, model, len(layout.names), benchmark, tuple(left_out))
+
+
+def _require_as_stated(
+    about: Description, source: Path, k: int | None, pooling: str | None, names: Sequence[str]
+) -> None:
+    options = about.encoder.options
+    pairs = {
+        "k": (k, options.get("k")),
+        "pooling": (pooling, options.get("pooling", "max")),
+        "class-names": (tuple(names) or None, about.class_names),
+    }
+    for flag, (given, stated) in pairs.items():
+        if given not in (None, stated):
+            raise PcsslError(
+                f"{source} was exported by pcssl, and states otherwise. Leave out --{flag}."
+            )
 
 
 def _class_names(

@@ -9,6 +9,7 @@ from pcssl.workflows.export import export_model
 from pcssl.workflows.importing import import_checkpoint
 from tests.export.models import random_model
 from tests.fixtures.benchmarks import real_data
+from tests.fixtures.runs import same_weights
 from tests.model.test_import import NETWORKS, saved
 from tests.ops.cases import normal, relative_error
 
@@ -89,3 +90,31 @@ def test_a_network_that_the_field_lacks_is_refused(tmp_path, encoder, task, opti
     with pytest.raises(pcssl.PcsslError, match=cause):
         export_model(random_model(encoder, task, **options), tmp_path / "no.pth")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("encoder", "task"),
+    [
+        ("dgcnn", "classify"),
+        ("dgcnn-partseg", "partseg"),
+        ("dgcnn-semseg", "semseg"),
+        ("pointnet-partseg", "partseg"),
+    ],
+)
+def test_it_is_imported_as_the_model_that_it_came_from(tmp_path, encoder, task):
+    model = random_model(encoder, task)
+    back = import_checkpoint(export_model(model, tmp_path / "own.pth").path, tmp_path).model
+    found, expected = (m.description.model_dump_json(exclude={"origin"}) for m in (back, model))
+    assert found == expected
+    assert same_weights(back.network, model.network)
+
+
+def test_an_option_against_it_or_a_newer_export_is_refused(tmp_path):
+    path = export_model(random_model("dgcnn"), tmp_path / "own.pth").path
+    with pytest.raises(pcssl.PcsslError, match="Leave out --k"):
+        import_checkpoint(path, tmp_path, k=20)
+    state = torch.load(path, weights_only=True)
+    state._metadata["pcssl"] = '{"format_version": 2}'
+    torch.save(state, path)
+    with pytest.raises(pcssl.PcsslError, match="export format 2"):
+        import_checkpoint(path, tmp_path)

@@ -1,7 +1,7 @@
 """A state dict with the names and shapes of the field's DGCNN and PointNet code."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from io import BytesIO
 from pathlib import Path
 
@@ -12,8 +12,7 @@ from pcssl.errors import PcsslError
 from pcssl.model.checkpoint import read_checkpoint
 from pcssl.model.description import METADATA_KEY
 from pcssl.model.export.base import Exportable, ExportFormat, Inputs
-from pcssl.model.field_names import HEAD_NAMES, encoder_names, within_network
-from pcssl.model.foreign import Layout, fill
+from pcssl.model.foreign import fill, own_layout
 from pcssl.model.network import create_network
 from pcssl.model.pretrained import Model
 from pcssl.model.transfer import named_layers
@@ -23,17 +22,13 @@ class FieldFile(ExportFormat):
     def __init__(self, model: Exportable) -> None:
         super().__init__(model)
         about = model.description
-        name, has_head = about.encoder.name, about.task != "pretrain"
         self._layers = named_layers(model.encoder, model.network)
-        # The convN of these heads would collide with their encoders'.
-        prefix = "feat." if has_head and name.startswith("pointnet-") else ""
-        self._names = within_network(encoder_names(name), prefix)
-        if self._names.keys() != {key for key in self._layers if key.startswith("encoder.")}:
+        self._names = own_layout(about).names
+        if _of_encoder(self._names) != _of_encoder(self._layers):
             raise PcsslError(
-                f"This {name} has {len(about.encoder.options['widths'])} widths, so no code of the "
-                "field has its layers. Export it to .onnx or .pt2."
+                f"This {about.encoder.name} has {len(about.encoder.options['widths'])} widths, so "
+                "no code of the field has its layers. Export it to .onnx or .pt2."
             )
-        self._names |= HEAD_NAMES.get((name, about.task), {})
         if about.probe or self._names.keys() != self._layers.keys():
             raise PcsslError(
                 "No code of the field has this model's head. Export it to .onnx or .pt2, or pass "
@@ -58,10 +53,13 @@ class FieldFile(ExportFormat):
     def open(self, path: Path) -> Callable[[Inputs], Tensor]:
         about = self.model.description
         encoder, network = create_network(about)
-        layout = Layout(about.encoder, about.task, len(about.class_names), self._names)
-        fill(read_checkpoint(path), layout, encoder, network)
+        fill(read_checkpoint(path), own_layout(about), encoder, network)
         module = Exportable(Model(encoder, about, network=network))
         return lambda inputs: module(**inputs)
+
+
+def _of_encoder(layers: Iterable[str]) -> set[str]:
+    return {name for name in layers if name.startswith("encoder.")}
 
 
 def _kernel_axes(ours: str, theirs: str) -> tuple[int, ...]:

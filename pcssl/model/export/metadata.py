@@ -1,11 +1,15 @@
 """What an exported file says about itself: all that is needed to feed it and to read its output."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pcssl import __version__
 from pcssl.data.geometry import turn_upright
+from pcssl.errors import PcsslError
+from pcssl.model.description import Description, Origin
 from pcssl.model.export.base import Exportable
 from pcssl.model.pose import HALF_TURNS
 
@@ -45,6 +49,23 @@ def export_metadata(model: Exportable) -> dict[str, Any]:
         "class_names": list(about.class_names) if model.network else [],
         "categories": {k: list(v) for k, v in about.categories.items() if model.takes_category},
     }
+
+
+def described_by(metadata: str, origin: Origin, path: Path) -> Description:
+    """The model of the exported file at `path`, which has this `metadata`."""
+    try:
+        fields = json.loads(metadata)
+        if (version := fields["format_version"]) != FORMAT_VERSION:
+            raise PcsslError(
+                f"{path} has export format {version}, and this pcssl reads format "
+                f"{FORMAT_VERSION}. Upgrade pcssl."
+            )
+        for table in filter(None, (fields["preprocessing"], fields["blocks"])):
+            del table["rotation"]
+        keys = "task", "encoder", "preprocessing", "blocks", "class_names", "categories"
+        return Description(origin=origin, **{key: fields[key] for key in keys})
+    except (ValueError, KeyError, TypeError) as error:
+        raise PcsslError(f"The metadata of {path} is damaged. Export it again.") from error
 
 
 def _array(dtype: str, *shape: int | str) -> dict[str, Any]:
