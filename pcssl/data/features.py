@@ -74,7 +74,7 @@ def feature_values(feature: str, channels: Channels, rows: Any) -> NDArray[np.fl
 
 
 def lacking(feature: str, columns: Columns) -> UnreadableError:
-    cure = f"Leave {feature} out of --features"
+    cure = f"Use files that have, or a model and --features without {feature}"
     if any(name.isdecimal() for name in columns):
         cure = f"Name its columns in a header line ({_NAMES[feature][0]})"
     return UnreadableError(f"has no {feature}. {cure}.")

@@ -184,7 +184,7 @@ def test_outputs_replace_neither_each_other_nor_an_input(command):
         ("partseg shapes/rod/0.csv --category rods", "Did you mean 'rod'?"),
         ("partseg rooms", "takes whole shapes"),
         ("semseg scans/site_0.csv --block-size 0.001", "100% of its points in blocks of under"),
-        ("blocks scans/site_0.csv", "color"),
+        ("blocks scans/site_0.csv", "or a model and --features without color"),
     ],
 )
 def test_what_a_segmenter_cannot_label_is_refused(command, line, cause):
