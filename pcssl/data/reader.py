@@ -91,7 +91,7 @@ class Reader:
                 yield from self._shapes_of_data(item.name, data)
 
     def _open_among(self, source: str, given: Given) -> DataSet | None:
-        """One of several that cannot be opened, such as an empty folder, is skipped as a file is."""
+        """One of several that cannot be opened, such as an empty folder, is skipped."""
         try:
             return self._open(source)
         except PcsslError as error:

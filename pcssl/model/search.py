@@ -21,6 +21,7 @@ from pcssl.model.embedding import Embedded, embedded, joined
 
 # Scores are rounded, so that equal shapes tie however the products were batched.
 _DECIMALS = 6
+_QUERIES_AT_ONCE = 1024
 
 
 class Match(NamedTuple):
@@ -45,9 +46,7 @@ def searched(
         raise PcsslError(f"--top is {top}. Pass 1 or more.")
     found = _collection(encoder, reader, collection)
     if _is_one_path(queries, collection) and not (reader.split or reader.options.variant):
-        batches: Iterator[Embedded] = (
-            Embedded(found.names[p], found.embeddings[p]) for p in pieces(found.embeddings)
-        )
+        batches = _as_queries(found)
     else:
         options = reader.options.model_copy(update={"labels": None, "variant": None})
         batches = embedded(encoder, replace(reader, split=None, options=options), queries)
@@ -60,6 +59,12 @@ def searched(
 def _is_one_path(first: Given, second: Given) -> bool:
     paths = [each for each in (first, second) if isinstance(each, str | PathLike)]
     return len(paths) == 2 and len(set(items_of(paths))) == 1
+
+
+def _as_queries(found: Collection) -> Iterator[Embedded]:
+    for start in range(0, len(found.names), _QUERIES_AT_ONCE):
+        rows = slice(start, start + _QUERIES_AT_ONCE)
+        yield Embedded(found.names[rows], found.embeddings[rows])
 
 
 def nearest_rows(
