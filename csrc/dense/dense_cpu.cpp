@@ -45,7 +45,7 @@ void multiply_rows(const Dense& p, const Panels& w, Index begin, Index end, Inde
 void run(const Dense& p, const Launch& launch) {
   const Index channels = p.weight.rows, size = p.sums ? 2 * channels : 0;
   const Shares shares(p.x.count, launch);
-  with_layer_format(p.bfloat16, p.x.width, channels, [&](auto format) {
+  with_layer_format(p.bfloat16, p.weight, [&](auto format) {
     const Panels w = pack_for_all_threads<decltype(format)>(p.weight.transposed(), launch);
     // Too few rows for all threads: they share the panels out too.
     const Index parts =

@@ -123,7 +123,7 @@ void run(const DenseGradient& p, const Launch& launch) {
               size = channels * round_up(depth, kPanel);
   const Shares shares(p.x.count, launch, size);
   float* const partial = scratch.reserve(shares.count * size);
-  with_layer_format(p.bfloat16, depth, channels, [&](auto format) {
+  with_layer_format(p.bfloat16, p.weight, [&](auto format) {
     using Format = decltype(format);
     const auto slabs =
         p.x.parts[0].gradient ? pack_slabs<Format>(p.weight, launch) : std::vector<Panels>{};

@@ -126,7 +126,7 @@ void run(const ProductMaxGradient& p, const Launch& launch) {
   const Index depth = p.x.width, size = p.terms.outputs * depth;
   const Shares shares(p.x.count, launch, size);
   float* const partial = scratch.reserve(larger<Index>(shares.count - 1, 0) * size);
-  with_layer_format(p.terms.bfloat16, depth, depth, [&](auto format) {
+  with_format(p.terms.bfloat16, [&](auto format) {
     const Panels mixing =
         pack_for_all_threads<decltype(format)>({p.terms.mixing, depth, depth, depth, 1}, launch);
     for_each_gradient_share(p.x, shares, launch, [&](Index share, double* sums) {

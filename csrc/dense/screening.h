@@ -31,11 +31,12 @@ class ScreenedSearch {
   }
 
   void update(const Matrix& x, Index first_point, Leaders* leaders, Lookahead* ahead) const {
-    thread_local Scratch<std::int32_t> rough_scratch, candidate_scratch;
+    thread_local Scratch<std::int32_t> rough_scratch, candidate_scratch, kept_scratch;
+    std::int32_t* const kept = kept_scratch.reserve(x.rows);
     std::int32_t* const rough = rough_scratch.reserve(x.rows * kPanel);
     std::int32_t* const candidates = candidate_scratch.reserve(x.rows * kPanel + kLanes);
     Norms norms;
-    const Matrix bytes = round_block(x, norms);
+    const Matrix bytes = round_block(x, kept, norms);
     for (Index panel = 0; panel < panels_.count; ++panel) {
       const Index first = panel * kPanel, width = smaller(kPanel, weight_.rows - first);
       Ints bars[kPanelVectors];
@@ -46,10 +47,14 @@ class ScreenedSearch {
             2.001f * (norms.error * load(own) + norms.length * load(own + kPanel));
         // Where anything is not finite, every row is a candidate.
         bars[v] -= __builtin_convertvector(margin < 1e9f ? margin + 1 : splat(1e9f), Ints);
-        bars[v] = lane_numbers() < splat_int(width - v * kLanes) ? bars[v] : splat_int(INT32_MAX);
+        // Weights of zero give every row the same, so the first wins.
+        const Ints beyond = lane_numbers() >= splat_int(width - v * kLanes),
+                   top = splat_int(INT32_MAX);
+        bars[v] = beyond || margin == 0 ? top : bars[v];
+        store(rough + v * kLanes, !beyond && margin == 0 ? top : load<Ints>(rough + v * kLanes));
       }
-      const Index count = list_candidates(rough, x.rows, bars, candidates);
-      decide(x, weight_.block(first, 0, width, x.columns), candidates, count, first_point,
+      const Index count = list_candidates(rough, bytes.rows, bars, candidates);
+      decide(x, kept, weight_.block(first, 0, width, x.columns), candidates, count, first_point,
              leaders[panel]);
     }
   }
@@ -87,7 +92,7 @@ class ScreenedSearch {
   }
 
   static float gain_for(Floats largest) {
-    return kLargestByte / larger(across_lanes(largest, larger<Floats>)[0], 1e-30f);
+    return kLargestByte / larger(across_lanes(largest, larger<Floats>)[0], 1e-36f);
   }
 
   void round_panel(Index panel) const {
@@ -111,7 +116,8 @@ class ScreenedSearch {
   }
 
   // The block's centre and the bias add the same to all rows of a column, so they change no order.
-  Matrix round_block(const Matrix x, Norms& norms) const {
+  // Copies of a row, as padding and point dropout leave them, cannot win and are not `kept`.
+  Matrix round_block(const Matrix x, std::int32_t* kept, Norms& norms) const {
     thread_local Scratch<float> byte_scratch, centre_scratch;
     const Index stride = odd_stride(panels_.words);
     float* const bytes = byte_scratch.reserve(x.rows * stride);
@@ -129,9 +135,18 @@ class ScreenedSearch {
     });
     const float gain = gain_for(reach);
     float length = 0, error = 0, poison = 0;
-    for (Index row = 0; row < x.rows; ++row) {
+    Index count = 0;
+    for (Index row = 0, copied = 0; row < x.rows; ++row) {
+      const auto equals = [&](Index other) {
+        return !std::memcmp(x.at(row, 0), x.at(other, 0), x.columns * sizeof(float));
+      };
+      if (row > 0 && (equals(copied) || equals(row - 1))) {
+        copied = row;
+        continue;
+      }
       const Norms found =
-          round_row(x.at(row, 0), centre, x.columns, gain, 128, bytes + row * stride);
+          round_row(x.at(row, 0), centre, x.columns, gain, 128, bytes + count * stride);
+      kept[count++] = static_cast<std::int32_t>(row);
       length = larger(length, found.length), error = larger(error, found.error);
       poison += 0 * found.error;
     }
@@ -139,7 +154,7 @@ class ScreenedSearch {
     const float slack =
         (x.columns / kLanes + 8) * 0x1p-23f * gain * std::sqrt(sum_of_lanes(extent));
     norms = {std::sqrt(length), std::sqrt(error) + slack + poison};
-    return {bytes, x.rows, panels_.words, stride, 1};
+    return {bytes, count, panels_.words, stride, 1};
   }
 
   void multiply_roughly(const Matrix& bytes, Index panel, std::int32_t* rough, Ints* largest,
@@ -178,11 +193,12 @@ class ScreenedSearch {
     return to - start;
   }
 
-  static void decide(const Matrix x, const Matrix weight, const std::int32_t* candidates,
-                     Index count, Index first_point, Leaders& leaders) {
+  static void decide(const Matrix x, const std::int32_t* kept, const Matrix weight,
+                     const std::int32_t* candidates, Index count, Index first_point,
+                     Leaders& leaders) {
     for (Index i = 0; i < count; ++i) {
       const auto place = static_cast<std::uint32_t>(candidates[i]);
-      const Index row = place / kPanel, c = place % kPanel;
+      const Index row = kept[place / kPanel], c = place % kPanel;
       const float* const a = x.data + row * x.row_stride;
       const float* const b = weight.data + c * weight.row_stride;
       Floats sum{};

@@ -68,19 +68,24 @@ void multiply(const Matrix& a, const Panels& b, float* out, Lookahead& ahead) {
   multiply_into<Format>(left_words<Format>(a), b, {out, stride, stride, false, &ahead});
 }
 
-// Clouds are cut into ranges of points only as far as the threads need.
+// A thread takes a whole cloud. Those left over from the last round are cut into ranges of points.
 struct Tasks {
-  Index ranges, count, points;
+  Index points, whole, ranges, count;
 
-  Tasks(const Edges& edges, const Launch& launch)
-      : ranges(smaller(even_parts(launch, edges.clouds), edges.points)),
-        count(edges.clouds * ranges),
-        points(edges.points) {
+  Tasks(const Edges& edges, const Launch& launch) : points(edges.points) {
+    const Index left = edges.clouds % launch.threads;
+    ranges = left ? smaller(launch.threads / left, points) : 1;
+    whole = ranges > 1 ? edges.clouds - left : edges.clouds;
+    count = whole + (edges.clouds - whole) * ranges;
     require_indices(launch, "neighbors", edges.neighbors, edges.clouds * points * edges.k, points);
   }
-  Index cloud(Index task) const { return task / ranges; }
-  Index begin(Index task) const { return points * (task % ranges) / ranges; }
-  Index end(Index task) const { return points * (task % ranges + 1) / ranges; }
+  Index cloud(Index task) const { return task < whole ? task : whole + (task - whole) / ranges; }
+  Index begin(Index task) const {
+    return task < whole ? 0 : points * ((task - whole) % ranges) / ranges;
+  }
+  Index end(Index task) const {
+    return task < whole ? points : points * ((task - whole) % ranges + 1) / ranges;
+  }
 };
 
 // Float32 sums in rows `stride` apart, which move to dense float64 totals now and then.
@@ -242,15 +247,15 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
                   edges.k);
   // Each task gathers the gradients at P by itself, so that their sums have one order.
   thread_local Scratch<float> shared_scratch;
-  float* const shared = shared_scratch.reserve(tasks.ranges > 1 ? tasks.count * plane : 0);
+  float* const shared = shared_scratch.reserve((tasks.count - tasks.whole) * plane);
   thread_local Scratch<float> weight_scratch;
   const Panels weight =
       Panels::of<Float32>({p.terms.weight, p.terms.outputs, channels, channels, 1}, weight_scratch);
-  const auto write_at_p = [&](Index cloud, const float* at_p) {
+  const auto write_at_p = [&](Index cloud, const float* at_p, Index ranges) {
     for (Index j = 0; j < edges.points; ++j) {
       for_each_vector(channels, [&](Index c, Index lanes) PCSSL_LAMBDA {
         Floats total{};
-        for (Index range = 0; range < tasks.ranges; ++range)
+        for (Index range = 0; range < ranges; ++range)
           total += load(at_p + range * plane + j * channels + c, lanes);
         store(p.out + 2 * (cloud * plane + j * channels) + c, total, lanes);
       });
@@ -262,16 +267,17 @@ void run(const EdgeMaxGradient& p, const Launch& launch) {
     sum_parts(tasks.count, size, p.weight_gradient, [&](double* partial) {
       parallel_for(launch, tasks.count, [&](Index task) {
         thread_local Scratch<float> scratch;
-        float* const at_p = tasks.ranges > 1 ? shared + task * plane : scratch.reserve(plane);
+        float* const at_p =
+            task < tasks.whole ? scratch.reserve(plane) : shared + (task - tasks.whole) * plane;
         backward<decltype(format)>(p, mixing, weight, tasks.cloud(task), tasks.begin(task),
                                    tasks.end(task), at_p, partial + task * size);
-        if (tasks.ranges == 1) write_at_p(task, at_p);
+        if (task < tasks.whole) write_at_p(task, at_p, 1);
       });
     });
   });
-  if (tasks.ranges == 1) return;
-  parallel_for(launch, edges.clouds,
-               [&](Index cloud) { write_at_p(cloud, shared + cloud * tasks.ranges * plane); });
+  parallel_for(launch, edges.clouds - tasks.whole, [&](Index cut) {
+    write_at_p(tasks.whole + cut, shared + cut * tasks.ranges * plane, tasks.ranges);
+  });
 }
 
 }  // namespace pcssl

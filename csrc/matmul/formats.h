@@ -1,7 +1,11 @@
 // How the factors of a product are written as 32-bit words, and which way suits this processor.
 #pragma once
 
+#include <algorithm>
+
+#include "common/parallel.h"
 #include "common/simd.h"
+#include "matmul/matmul.h"
 
 namespace pcssl {
 
@@ -70,11 +74,29 @@ void with_format([[maybe_unused]] bool bfloat16, Body body) {
   body(Float32{});
 }
 
-// The same for a layer with these weights. The number of rows has no say, so that a row's result
+// Paired's error follows the largest entry of a row, so it needs channels of like sizes. Where they
+// differ, the weights make up for it, and that shows in their rows or columns.
+inline bool is_balanced(const Matrix& weight) {
+  thread_local Scratch<float> scratch;
+  float* const largest = scratch.reserve(weight.columns + weight.rows);
+  std::fill_n(largest, weight.columns, 0.0f);
+  for (Index row = 0; row < weight.rows; ++row) {
+    Floats in_row{};
+    for_each_vector(weight.columns, [&](Index c, Index lanes) PCSSL_LAMBDA {
+      const Floats value = magnitude(load(weight.at(row, 0) + c, lanes));
+      in_row = larger(in_row, value);
+      store(largest + c, larger(load(largest + c, lanes), value), lanes);
+    });
+    largest[weight.columns + row] = across_lanes(in_row, larger<Floats>)[0];
+  }
+  const auto [low, high] = std::minmax_element(largest, largest + weight.columns + weight.rows);
+  return *high <= 64 * *low;
+}
+
+// with_format for a layer with these (C, K) weights. The rows have no say, so that a row's result
 // does not depend on its batch.
 template <class Body>
-void with_layer_format(bool bfloat16, [[maybe_unused]] Index inputs, [[maybe_unused]] Index outputs,
-                       Body body) {
+void with_layer_format(bool bfloat16, [[maybe_unused]] const Matrix& weight, Body body) {
 #if PCSSL_LANES == 16
 #ifdef PCSSL_AVX512
   const bool spare_adders = __builtin_cpu_is("amd");
@@ -82,8 +104,9 @@ void with_layer_format(bool bfloat16, [[maybe_unused]] Index inputs, [[maybe_unu
   const bool spare_adders = true;  // this build exists to test the logic
 #endif
   // Smaller layers do not repay the scaling.
-  const bool large = smaller(inputs, outputs) >= 128 && inputs * outputs >= 32768;
-  if (spare_adders && large && !bfloat16) return body(Paired{});
+  const bool large =
+      smaller(weight.rows, weight.columns) >= 128 && weight.rows * weight.columns >= 32768;
+  if (spare_adders && large && !bfloat16 && is_balanced(weight)) return body(Paired{});
 #endif
   with_format(bfloat16, body);
 }

@@ -7,7 +7,7 @@ namespace {
 
 // Tuned on a core with 1 MB of level-2 cache.
 constexpr Index kRowBlock = 96;
-constexpr Index kLongestRow = 1024;
+constexpr Index kLongestRow = 8192;  // up to which a row's result depends on no other row
 constexpr Index kSquareBlock = 512;
 constexpr Index kDepthBlock = 256;
 

@@ -61,7 +61,7 @@ PCSSL_INLINE void add_words(Paired, AnyTile& tile, Cursor at, Index words, Index
   // These weights are too large for the nearer caches, so each tile fetches 1/16 of the next panel.
   const float* later = at.panel + words * (kPanel + number % 16 * kPanel / 16);
   for (words -= Paired::kExtra; words > 0; words -= Paired::kGroup) {
-    Floats first[tile.kVectors], second[tile.kVectors];
+    Floats first[AnyTile::kVectors], second[AnyTile::kVectors];
     PCSSL_UNROLL
     for (int v = 0; v < tile.kVectors; ++v) {
       first[v] = in_register(at.b(v)), second[v] = in_register(at.b(v, 1));
@@ -147,7 +147,7 @@ void multiply_into(const Matrix& a, const float* panel, const Destination to) {
       });
     };
     if (to.width < tile.kVectors * kLanes) {
-      Floats sums[tile.kRows * tile.kVectors];
+      Floats sums[Format::kTileRows * kPanelVectors];
       write(reinterpret_cast<float*>(sums), tile.kVectors * kLanes, false);
       write_part(sums, tile.kRows, tile.kVectors, corner, Destination(to));
     } else {

@@ -50,6 +50,13 @@ Rows input_rows(const Call& call, py::handle given, const py::list& gradients = 
   return x;
 }
 
+// The right factor of a product whose maxima are taken.
+Matrix directed_weight(const Call& call, Tensor tensor, Index inputs) {
+  const Matrix w = factor(call, "w", tensor, inputs);
+  require_between("the number of channels", w.columns, 1);
+  return w;
+}
+
 Matrix layer_weight(const Call& call, Tensor tensor, Index inputs) {
   const auto weight = call.view("weight", tensor, {kAny, inputs});
   require_between("the number of channels", weight.size(0), 1);
@@ -133,7 +140,7 @@ void product_max(py::handle context, py::handle rows, Tensor w_tensor, bool bflo
                  Tensor maxima_tensor, Tensor argmax, Tensor scatter) {
   const Call call(context);
   const Rows x = input_rows(call, rows);
-  const Matrix w = factor(call, "w", w_tensor, x.width);
+  const Matrix w = directed_weight(call, w_tensor, x.width);
   const auto maxima = call.view("maxima", maxima_tensor, {kAny, w.columns});
   call.launch(ProductMax{x, w, points_per_cloud(x, maxima.size(0)), bfloat16, maxima,
                          call.view<std::int32_t>("argmax", argmax, {maxima.size(0), w.columns}),
@@ -199,7 +206,7 @@ void edge_max(py::handle context, py::handle graph, Tensor w_tensor, bool bfloat
   const Call call(context);
   const EdgePiece piece = whole_clouds(call, graph);
   const Index B = piece.edges.clouds, N = piece.count, C = piece.edges.channels;
-  const Matrix w = factor(call, "w", w_tensor, C);
+  const Matrix w = directed_weight(call, w_tensor, C);
   call.launch(EdgeMax{piece, w, bfloat16, call.view("maxima", maxima, {B, N, w.columns}),
                       call.view<std::int32_t>("argmax", argmax, {B, N, w.columns}),
                       call.optional<double>("scatter", scatter, {C + 1, C})});

@@ -111,7 +111,7 @@ void run(const Pool& p, const Launch& launch) {
 }
 
 void run(const DensePool& p, const Launch& launch) {
-  with_layer_format(p.bfloat16, p.x.width, p.weight.rows,
+  with_layer_format(p.bfloat16, p.weight,
                     [&](auto format) { multiply_and_pool<decltype(format)>(p, launch); });
 }
 

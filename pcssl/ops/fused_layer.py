@@ -195,7 +195,7 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
             and torch.get_autocast_dtype(device_type) == torch.bfloat16
         )
         parameters = [t.float() for weight, norm in stages for t in (weight, norm.gamma, norm.beta)]
-        frozen = [norm.frozen for _, norm in stages if norm.frozen is not None]
+        frozen = [norm.frozen.detach() for _, norm in stages if norm.frozen is not None]
         if len(frozen) not in (0, len(stages)):
             raise ValueError("the layers of one call must be frozen alike")
         eps, slope = [n.eps for _, n in stages], [float(n.slope) for _, n in stages]

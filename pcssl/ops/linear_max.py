@@ -75,7 +75,7 @@ def row_gradient(
 
     mixing = backend.empty(len(centre), len(centre))
     backend.matmul(weight.T, _scaled(stage, weight, -per_deviation[:, None]), mixing)
-    offset = -correction_at(centre) @ weight
+    offset = weight.T.mv(-correction_at(centre))  # a matrix product could round to TensorFloat-32
     if norm.training:
         mean, spread = saved[2:]
         stage.weight_gradient = _scaled(stage, spread, -per_deviation[:, None])

@@ -4,6 +4,7 @@ Only each linear map's output y is stored. The next layer normalises and activat
 and adds up the sums for that BatchNorm's gradient as it writes its own.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -73,4 +74,4 @@ class PointwiseLayer(FusedLayer):
 
 
 def fake_products(inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-    return [w.new_empty(inputs[0].shape[:-1].numel(), w.shape[0]) for w in weights]
+    return [w.new_empty(math.prod(inputs[0].shape[:-1]), w.shape[0]) for w in weights]

@@ -126,10 +126,10 @@ def test_in_small_pieces(backend, monkeypatch, layer, frozen, size):
 
 
 @every_layer
-@pytest.mark.parametrize("threads", [1, 7])
-def test_any_thread_count(cpu_backend, set_threads, layer, threads):
+@pytest.mark.parametrize(("threads", "shape"), [(1, (1, 700)), (7, (1, 700)), (4, (6, 90))])
+def test_any_thread_count(cpu_backend, set_threads, layer, threads, shape):
     set_threads(threads)
-    Case(layer, normal(1, 700, 9, seed=1), 70).check(cpu_backend)
+    Case(layer, normal(*shape, 9, seed=1), 70).check(cpu_backend)
 
 
 @every_layer
@@ -276,6 +276,13 @@ def test_an_undefined_gradient_passes_through(layer):
     weight, call = small_layer(layer, "cpu")
     Blocks.apply(call(normal(2, 20, 4))).sum().backward()
     assert weight.grad is None or not weight.grad.any()
+
+
+@pytest.mark.parametrize("layer", ["linear_norm", "max", "max-mean"])
+def test_a_layer_with_no_outputs_is_refused(layer):
+    norm = ops.NormParameters(torch.ones(0), torch.ones(0))
+    with pytest.raises(ValueError, match="number of channels"):
+        LAYERS[layer](normal(2, 400, 4), None, normal(0, 4), norm)
 
 
 @pytest.mark.parametrize("index", [-1, 20, 2**40])

@@ -69,6 +69,8 @@ def hard_to_screen(kind):
     x = normal(300, 70)
     if kind == "near ties":
         return x[:1] + x[:10].repeat(30, 1) * 0.1 + x * 1e-4
+    if kind == "padded":
+        x[140:], x[5:100:2] = x[139], x[4]
     if kind == "one outlier":
         x[17] *= 3000
     if kind == "one loud channel":
@@ -78,7 +80,17 @@ def hard_to_screen(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["near ties", "one outlier", "one loud channel", "tiny", "huge", "far away", "constant"]
+    "kind",
+    [
+        "near ties",
+        "padded",
+        "one outlier",
+        "one loud channel",
+        "tiny",
+        "huge",
+        "far away",
+        "constant",
+    ],
 )
 def test_screening_never_loses_the_maximum(cpu_backend, set_threads, kind):
     x, weight = hard_to_screen(kind), normal(200, 70, seed=1) * torch.logspace(-3, 3, 200)[:, None]
@@ -114,13 +126,30 @@ def dense(backend, x, weight):
 
 
 @pytest.mark.parametrize("depth", [128, 131, 514])
-def test_a_large_layer_is_accurate_at_any_scale_of_a_row_or_channel(cpu_backend, depth):
+@pytest.mark.parametrize("sizes", [(-8, 8), (-8, -7), (7, 8)])
+def test_a_large_layer_is_accurate_at_any_scale_of_a_row_or_channel(cpu_backend, depth, sizes):
     """On AMD's processors it adds rows to weights, which is only safe once both are scaled."""
     x = normal(41, depth).relu() * torch.logspace(-15, 15, 41)[:, None]
-    weight = normal(257, depth, seed=1) * torch.logspace(-8, 8, 257)[:, None]
-    x[3], weight[5] = 0, 0
+    weight = normal(257, depth, seed=1) * torch.logspace(*sizes, 257)[:, None]
+    x[3] = 0
     error = dense(cpu_backend, x, weight) - x.double() @ weight.double().T
     assert (error.abs() <= 1e-6 * x.double().norm(dim=1)[:, None] * weight.norm(dim=1)).all()
+
+
+@pytest.mark.parametrize("weight_scale", [1e-6, 0])
+def test_a_loud_input_channel_does_not_drown_the_others(cpu_backend, weight_scale):
+    x, weight = normal(20, 128), normal(256, 128, seed=1)
+    x[:, 4] *= 1e6
+    weight[:, 4] *= weight_scale
+    assert_near(dense(cpu_backend, x, weight), x.double() @ weight.double().T, 1e-6)
+
+
+def test_a_row_of_a_wide_linear_map_depends_on_no_other(cpu_backend, set_threads):
+    x, weight = normal(600, 2064), normal(30, 2064, seed=1)
+    set_threads(3)
+    together = ops.linear(x, weight)
+    set_threads(1)
+    assert torch.equal(ops.linear(x[:1], weight), together[:1])
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
