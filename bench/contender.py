@@ -74,6 +74,7 @@ def _keep_freed_memory():
 
 
 def _growth_in_memory(work):
+    ctypes.CDLL(None).malloc_trim(0)  # or the work would reuse what making its input has freed
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status_megabytes("VmRSS")
     work.run()

@@ -45,7 +45,7 @@ void multiply_rows(const Dense& p, const Panels& w, Index begin, Index end, Inde
 void run(const Dense& p, const Launch& launch) {
   const Index channels = p.weight.rows, size = p.sums ? 2 * channels : 0;
   const Shares shares(p.x.count, launch);
-  with_layer_format(p.bfloat16, p.weight, [&](auto format) {
+  const auto multiply = [&](auto format) {
     const Panels w = pack_for_all_threads<decltype(format)>(p.weight.transposed(), launch);
     // Too few rows for all threads: they share the panels out too.
     const Index parts =
@@ -58,7 +58,10 @@ void run(const Dense& p, const Launch& launch) {
                                         size ? partial + share * size : nullptr);
       });
     });
-  });
+  };
+  // A head's few rows do not repay preparing the weights. In training the batch may have that say.
+  const bool few = p.sums && p.x.count < 4 * kBlockRows;
+  few ? with_format(p.bfloat16, multiply) : with_layer_format(p.bfloat16, p.weight, multiply);
 }
 
 }  // namespace pcssl

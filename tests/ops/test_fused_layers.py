@@ -136,7 +136,7 @@ def test_any_thread_count(cpu_backend, set_threads, layer, threads, shape):
 def test_large_layers(cpu_backend, set_threads, layer):
     """Several blocks of rows and slabs of channels, in the format that only large layers take."""
     set_threads(2)
-    Case(layer, normal(3, 97, 133), 290, k=3, slope=1.0).check(cpu_backend, 5e-5)
+    Case(layer, normal(3, 167, 133), 290, k=3, slope=1.0).check(cpu_backend, 5e-5)
 
 
 @every_layer
