@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from pcssl import encoders, methods
 from pcssl.data import Clouds
 from pcssl.encoders.base import Encoder
+from pcssl.encoders.layers import Norm
 from pcssl.evaluation.baseline import calibrate_on_sample
 from pcssl.methods.base import Method
 from pcssl.methods.from_file import load_method_file
@@ -19,6 +20,8 @@ from pcssl.recipes.settings import PretrainSettings
 from pcssl.training.averaging import WeightAverage
 
 logger = logging.getLogger(__name__)
+
+_STEPS_TO_FORGET = 200
 
 
 def create_networks(settings: PretrainSettings) -> tuple[Encoder, Method]:
@@ -49,6 +52,13 @@ def go_on_from(
             method.begin(encoder)
     heads = "its heads" if keeps_heads else "new heads"
     logger.info(f"Going on from {source}, with {heads}: {transfer}")
+
+
+def restart_norms_if_short(encoder: Encoder, steps: int) -> None:
+    """Only a longer run forgets BatchNorm's first variance of 1, which shrinks every feature."""
+    if steps < _STEPS_TO_FORGET:
+        for norm in (layer for layer in encoder.modules() if isinstance(layer, Norm)):
+            norm.restart_running_stats()
 
 
 def create_average(settings: PretrainSettings, encoder: Encoder) -> WeightAverage | None:

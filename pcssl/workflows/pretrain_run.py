@@ -25,7 +25,13 @@ from pcssl.training.task import Pretraining
 from pcssl.workflows.checks import check_encoder_input
 from pcssl.workflows.identity import Identity
 from pcssl.workflows.logged_training import Training, load_finished, save_finished, train_and_log
-from pcssl.workflows.networks import create_average, create_networks, finish_encoder, go_on_from
+from pcssl.workflows.networks import (
+    create_average,
+    create_networks,
+    finish_encoder,
+    go_on_from,
+    restart_norms_if_short,
+)
 from pcssl.workflows.provenance import versions
 from pcssl.workflows.run_folder import RunFolder
 from pcssl.workflows.session import Session
@@ -78,6 +84,7 @@ def run_pretraining(
     description = _describe(settings, data, clouds, plan, device, start)
     if start is not None:
         go_on_from(start, str(settings.init), description, encoder, method)
+    restart_norms_if_short(encoder, plan.total_steps)
 
     views = settings.views
     view_maker = ViewMaker(

@@ -54,6 +54,12 @@ def test_batch_norm_is_measured_with_the_final_weights(data, tmp_path, settings)
     torch.testing.assert_close(first.norm.running_var, outputs.var(0))
 
 
+def test_a_run_of_few_steps_keeps_nothing_of_batch_norm_s_first_variance(data, tmp_path):
+    first = tiny_run(data, tmp_path / "run").model.encoder.layers[0]
+    outputs = torch.from_numpy(blobs(30, 32)[0]).flatten(0, 1) @ first.weight.T
+    assert first.norm.running_var.mean() == pytest.approx(outputs.var(0).mean().item(), rel=0.9)
+
+
 def test_a_method_is_told_how_far_the_run_is(data, tmp_path, monkeypatch):
     seen = []
     monkeypatch.setattr(BYOL, "after_step", lambda self, *_: seen.append(self.progress.item()))
