@@ -114,10 +114,19 @@ PCSSL_INLINE Bytes narrow(Ints values) {
 
 PCSSL_INLINE Floats magnitude(Floats values) { return with_bits(bits_of(values) & 0x7fffffff); }
 
+#ifdef PCSSL_AVX512
+// GCC 12 may spill a comparison's widened mask as 16 bits and load 32, unless the two steps are
+// apart.
+PCSSL_INLINE unsigned lane_bits(__mmask16 mask) {
+  asm("" : "+k"(mask));
+  return mask;
+}
+#endif
+
 // Bit i is set where a[i] > b[i].
 PCSSL_INLINE unsigned greater_bits(Floats a, Floats b) {
 #if defined(PCSSL_AVX512)
-  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+  return lane_bits(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ));
 #elif defined(PCSSL_AVX2)
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ));
 #elif defined(PCSSL_SSE2)
@@ -132,7 +141,8 @@ PCSSL_INLINE unsigned greater_bits(Floats a, Floats b) {
 // Bit i is set where a[i] <= b[i].
 PCSSL_INLINE unsigned at_most_bits(Ints a, Ints b) {
 #if defined(PCSSL_AVX512)
-  return _mm512_cmple_epi32_mask(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b));
+  return lane_bits(
+      _mm512_cmple_epi32_mask(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(b)));
 #elif defined(PCSSL_AVX2)
   return _mm256_movemask_ps(with_bits(a > b)) ^ kEveryLane;
 #elif defined(PCSSL_SSE2)

@@ -42,7 +42,7 @@ def sanitized_tests(source, modules, *selection):
 def test_every_kernel_is_clean(source):
     modules = [*instruction_sets(), "wide", "emulated"]
     status, output = sanitized_tests(source, modules, "tests/ops", "-k", "not gpu and not opcheck")
-    assert status == 0, output[-6000:]
+    assert status == 0, output.lstrip(".")[-6000:]
 
 
 @pytest.mark.parametrize(
@@ -76,4 +76,4 @@ def test_a_planted_fault_is_caught(source, file, right, wrong, tests, symptom):
     finally:
         path.write_text(text)
     assert status != 0
-    assert symptom in output, output[-6000:]
+    assert symptom in output, output.lstrip(".")[-6000:]
