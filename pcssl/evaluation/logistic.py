@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
@@ -19,7 +18,6 @@ from pcssl.data.clouds import Indices
 from pcssl.evaluation.options import LinearOptions
 from pcssl.ops.linear import linear
 
-_FEW_SAMPLES = 1000
 _MOST_STEPS = 2000
 _TOLERANCE = 1e-4  # of the largest slope, as in scikit-learn
 # A sample's typical p(1 - p) at the optimum. It sets how fast the search ends, not where.
@@ -44,14 +42,12 @@ def fit_logistic(
 
     The (S, F) features should be standardised.
     """
-    # With few samples, finding better coordinates would take longer than the plain search.
-    if len(train) >= max(train.shape[1], _FEW_SAMPLES):
+    if len(train) >= train.shape[1]:
         return _fit_preconditioned(train, labels, penalty)
-    plain = LogisticRegression(C=penalty, tol=_TOLERANCE, max_iter=_MOST_STEPS).fit(train, labels)
-    weights, intercepts = plain.coef_, plain.intercept_
-    if len(weights) == 1:  # of two classes, scikit-learn keeps only the second's score
-        weights, intercepts = (np.concatenate([-each, each]) / 2 for each in (weights, intercepts))
-    return Logistic(plain.classes_, weights, intercepts)
+    # The best weights lie in the span of the samples, which is the smaller space.
+    basis = torch.linalg.qr(torch.tensor(train, dtype=torch.float32).T).Q.numpy()
+    fitted = _fit_preconditioned(train @ basis, labels, penalty)
+    return fitted._replace(weights=fitted.weights @ basis.T)
 
 
 def _fit_preconditioned(train: NDArray[np.float32], labels: Indices, penalty: float) -> Logistic:
