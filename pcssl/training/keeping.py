@@ -21,7 +21,7 @@ from pcssl.training.stopping import StopRequest
 logger = logging.getLogger(__name__)
 
 # Epochs of a few steps would spend most of their time on saving, so it has a budget.
-_FREE_SECONDS = 1.0
+_FREE_SECONDS = 0.25
 _SHARE_OF_RUN = 0.01
 
 
@@ -96,7 +96,7 @@ class StoreKeeper(Keeper):
         return self._seconds_held_up + self._store.cpu_seconds
 
     def _can_afford(self, now: float) -> bool:
-        return self.seconds_saving <= _FREE_SECONDS + _SHARE_OF_RUN * (now - self._started_at)
+        return self.seconds_saving <= max(_FREE_SECONDS, _SHARE_OF_RUN * (now - self._started_at))
 
     def _stop_if_asked(self) -> None:
         (signal,) = self.team.highest(self._request.number)

@@ -204,7 +204,8 @@ def test_states_are_saved_at_each_epoch_and_after_the_interval(run, out):
 
 
 def test_epochs_too_short_to_pay_for_a_save_go_without(run, out, unbroken, monkeypatch):
-    monkeypatch.setattr(keeping, "_FREE_SECONDS", -float("inf"))
+    monkeypatch.setattr(keeping, "_FREE_SECONDS", 0)
+    monkeypatch.setattr(keeping, "_SHARE_OF_RUN", 0)
     stop_after(12, run)
     assert saved_steps(out) == [0, 12]
     assert_same_run(run().folder, unbroken)
