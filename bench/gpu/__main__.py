@@ -22,7 +22,15 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cachepro
 # What the parts need that an image with torch and scikit-learn often lacks.
 OFTEN_MISSING = ("pydantic", "pydantic_core", "tomli_w", "platformdirs", "trimesh", "pooch")
 # Weights by which the parts that are left share the time that is left.
-PARTS = {"build": 90, "test": 80, "memcheck": 50, "racecheck": 60, "train": 50, "time": 240}
+PARTS = {
+    "build": 90,
+    "test": 80,
+    "memcheck": 50,
+    "racecheck": 60,
+    "train": 50,
+    "profile": 30,
+    "time": 240,
+}
 
 
 def build(options, seconds):
@@ -66,6 +74,7 @@ COMMANDS = {
     "memcheck": sanitizer("memcheck"),
     "racecheck": sanitizer("racecheck"),
     "train": measurement("training"),
+    "profile": measurement("profile"),
     "time": measurement("timing"),
 }
 
@@ -102,8 +111,12 @@ def main():
     parser.add_argument("--minutes", type=float, default=9.5, help="for all parts together")
     parser.add_argument("--data", default="demo", help="for train; real data is also scored")
     parser.add_argument("--epochs", type=int, default=10, help="for train")
-    parser.add_argument("--method", help="for train: one method; by default each in turn")
-    parser.add_argument("--only", default="", help="for time: cases whose name holds this")
+    parser.add_argument(
+        "--method", help="for train and profile: one method; by default each in turn"
+    )
+    parser.add_argument(
+        "--only", default="", help="for profile and time: cases whose name holds this"
+    )
     parser.add_argument(
         "--device", default="cuda", help="cpu tries out train and time, scaled down"
     )

@@ -1,7 +1,7 @@
 // Launching CUDA kernels, and what a block's threads do together.
 //
-// tests/emulator runs these sources without a GPU. So kernels use one-dimensional grids, static
-// shared memory, and collectives that every lane of a warp takes part in.
+// tests/emulator runs these sources without a GPU. So kernels use one-dimensional grids, and
+// collectives that every lane of a warp takes part in.
 #pragma once
 
 #include <cuda_pipeline.h>
@@ -25,19 +25,57 @@ inline void check(cudaError_t status, const char* action) {
                            cudaGetErrorString(status));
 }
 
+struct Gpu {
+  int multiprocessors, shared_bytes;  // the most that a block can have
+
+  explicit Gpu(const Launch& launch) {
+    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, launch.device),
+          "device query");
+    check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                 launch.device),
+          "device query");
+  }
+
+  // What is left for shared_memory() beside a kernel's own small tables.
+  Index spare_bytes() const { return shared_bytes - (10 << 10); }
+};
+
+struct Grid {
+  Index blocks, shared_bytes;
+
+  Grid(Index count, Index bytes = 0) : blocks(count), shared_bytes(bytes) {}
+};
+
+// The block's Grid::shared_bytes.
+template <class T>
+__device__ __forceinline__ T* shared_memory() {
+#ifdef __CUDACC__
+  extern __shared__ __align__(128) char bytes[];
+  return reinterpret_cast<T*>(bytes);
+#else
+  return static_cast<T*>(emulator::shared_memory.get());
+#endif
+}
+
 // Queues a kernel on the caller's device and stream. Nothing here waits for the device.
 template <int Threads = kThreads, class... Parameters, class... Arguments>
-void start(const Launch& launch, const char* name, void (*kernel)(Parameters...), Index blocks,
+void start(const Launch& launch, const char* name, void (*kernel)(Parameters...), Grid grid,
            Arguments... arguments) {
-  if (blocks == 0) return;
-  if (blocks > INT32_MAX) throw std::length_error(std::string(name) + ": the input is too large");
+  if (grid.blocks == 0) return;
+  if (grid.blocks > INT32_MAX)
+    throw std::length_error(std::string(name) + ": the input is too large");
   // This module's runtime is not torch's, and autograd's threads may have no context yet.
   check(cudaSetDevice(launch.device), name);
 #ifdef __CUDACC__
+  if (grid.shared_bytes) {
+    // Always the same limit, so that threads which launch other sizes cannot undo it.
+    const auto most = static_cast<int>(Gpu(launch).spare_bytes());
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), name);
+  }
   const auto stream = reinterpret_cast<cudaStream_t>(launch.stream);
-  kernel<<<static_cast<unsigned>(blocks), Threads, 0, stream>>>(arguments...);
+  kernel<<<static_cast<unsigned>(grid.blocks), Threads, grid.shared_bytes, stream>>>(arguments...);
 #else
-  emulator::run_grid(name, blocks, Threads, [=] { kernel(arguments...); });
+  emulator::run_grid(name, grid.blocks, Threads, [=] { kernel(arguments...); }, grid.shared_bytes);
 #endif
   check(cudaGetLastError(), name);
 }
@@ -61,13 +99,40 @@ __device__ __forceinline__ Index clamped(Index index, Index bound, std::int32_t*
   return nearest_valid(index, bound);
 }
 
+// Combines the values of the lanes whose numbers differ only in the bits from `least` to below
+// `most`. All of them get the same result.
+template <class T, class Combine>
+__device__ __forceinline__ T lane_reduce(T value, int least, int most, Combine combine) {
+  for (int distance = least; distance < most; distance *= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+struct Sum {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+struct Largest {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return larger(a, b);
+  }
+};
+struct Smallest {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return smaller(a, b);
+  }
+};
+
 // Every thread gets the same result, combined in a fixed order.
 template <class T, class Combine>
 __device__ T block_reduce(T value, Combine combine) {
   __shared__ T of_warp[kThreads / kWarp];
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-  }
+  value = lane_reduce(value, 1, kWarp, combine);
   if (lane_number() == 0) of_warp[warp_number()] = value;
   __syncthreads();
   value = of_warp[0];

@@ -15,6 +15,11 @@ namespace pcssl {
 
 using Index = std::int64_t;
 
+// A bfloat16, as CUDA kernels store it.
+struct Rounded {
+  std::uint16_t bits;
+};
+
 struct Launch {
   int threads;                                 // CPU: torch's thread count
   int device;                                  // CUDA: the caller's device

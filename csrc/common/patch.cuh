@@ -2,6 +2,8 @@
 // each thread on V neighbouring channels.
 #pragma once
 
+#include <cuda_bf16.h>
+
 #include <type_traits>
 
 #include "common/device.cuh"
@@ -28,11 +30,41 @@ __device__ __forceinline__ void store(T* to, const Pack<V, T>& pack) {
   *reinterpret_cast<Pack<V, T>*>(to) = pack;
 }
 
-// Calls body(V): four channels a thread where every row of every matrix is aligned, else one.
+__device__ __forceinline__ float widened(float value) { return value; }
+__device__ __forceinline__ float widened(Rounded value) {
+  return __uint_as_float(std::uint32_t{value.bits} << 16);
+}
+__device__ __forceinline__ void round_into(float& to, float value) { to = value; }
+__device__ __forceinline__ void round_into(Rounded& to, float value) {
+  to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
+
+// The same for a matrix that may be stored in bfloat16.
+template <int V, class T>
+__device__ __forceinline__ Pack<V> load_floats(const T* from) {
+  const Pack<V, T> stored = load<V>(from);
+  Pack<V> pack;
+  PCSSL_EACH(v, V) pack[v] = widened(stored.at[v]);
+  return pack;
+}
+template <int V, class T>
+__device__ __forceinline__ void store_floats(T* to, const Pack<V>& pack) {
+  Pack<V, T> stored;
+  PCSSL_EACH(v, V) round_into(stored[v], pack[v]);
+  store(to, stored);
+}
+
+// Whether every row of every matrix can be read four channels at a time.
+template <class... T>
+bool holds_packs(Index channels, const T*... matrices) {
+  return channels % 4 == 0 &&
+         (... && (reinterpret_cast<std::uintptr_t>(matrices) % (4 * sizeof(T)) == 0));
+}
+
+// Calls body(V): four channels a thread where possible, else one.
 template <class Body, class... T>
 void with_pack_width(Body body, Index channels, const T*... matrices) {
-  const bool aligned = (... && (reinterpret_cast<std::uintptr_t>(matrices) % (4 * sizeof(T)) == 0));
-  if (aligned && channels % 4 == 0) return body(std::integral_constant<int, 4>{});
+  if (holds_packs(channels, matrices...)) return body(std::integral_constant<int, 4>{});
   body(std::integral_constant<int, 1>{});
 }
 
@@ -54,6 +86,18 @@ struct Patch {
     return parts * ceil_div(channels, kAcross * V);
   }
 };
+
+// Calls use(row, read(row)) for every Stride-th row. Several are read before any is used, so that
+// the loads overlap even where `use` stores.
+template <int Batch = 4, int Stride = kDown, class Row, class Read, class Use>
+__device__ __forceinline__ void for_rows(Row row, Row end, Read read, Use use) {
+  for (; row + (Batch - 1) * Stride < end; row += Batch * Stride) {
+    decltype(read(row)) values[Batch];
+    PCSSL_EACH(i, Batch) values[i] = read(row + i * Stride);
+    PCSSL_EACH(i, Batch) use(row + i * Stride, values[i]);
+  }
+  for (; row < end; row += Stride) use(row, read(row));
+}
 
 // Adds up the block's values of each channel in a fixed order, and calls emit(channel, total).
 template <int V, class Emit>

@@ -1,7 +1,8 @@
-// Rows are the points of all clouds, in order, so that blocks which run together gather from the
-// same few clouds and find them in cache.
+// The kernels for clouds of any size and width; resident_cuda.cu has faster ones for most. Rows are
+// the points of all clouds, in order, so that blocks which run together gather from the same few
+// clouds and find them in cache.
 #include "common/inversion.cuh"
-#include "edge_conv/edge_conv.h"
+#include "edge_conv/resident.h"
 #include "norm/norm.cuh"
 
 namespace pcssl {
@@ -129,6 +130,7 @@ __global__ void gradient_at_p_kernel(const EdgeGradient p, const float* won,
 }  // namespace
 
 void run(const EdgeReduce& p, const Launch& launch) {
+  if (run_resident(p, launch)) return;
   const Index rows = p.edges.clouds * p.edges.points;
   start(launch, "edge_reduce", check_neighbors_kernel, blocks_for(rows * p.edges.k), p.edges,
         launch.bad_index);
@@ -141,6 +143,7 @@ void run(const EdgeReduce& p, const Launch& launch) {
 }
 
 void run(const EdgeGradient& p, const Launch& launch) {
+  if (run_resident(p, launch)) return;
   const Edges& edges = p.edges;
   const Index rows = edges.clouds * edges.points;
   const Inversion incoming =

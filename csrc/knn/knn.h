@@ -28,6 +28,7 @@ PCSSL_SHARED void complete_row(Index* row, Index self, Index filled, Index k) {
 struct Knn {
   const float* x;  // (B, N, C)
   Index clouds, points, channels, k;
+  bool rounded;      // whether wide clouds may be rounded to float16 first
   Index* neighbors;  // (B, N, k): the point itself, then nearest first, ties by lower index
 };
 void run(const Knn&, const Launch&);

@@ -23,6 +23,8 @@ constexpr const char* kDtypeName = nullptr;
 template <>
 inline constexpr const char* kDtypeName<float> = "torch.float32";
 template <>
+inline constexpr const char* kDtypeName<Rounded> = "torch.bfloat16";
+template <>
 inline constexpr const char* kDtypeName<double> = "torch.float64";
 template <>
 inline constexpr const char* kDtypeName<Index> = "torch.int64";

@@ -3,19 +3,22 @@
 
 #include "edge_block/edge_block.h"
 #include "module/call.h"
+#include "pooled_linear/pooled_linear.h"
 
 namespace pcssl {
 
 using Tensor = py::handle;
 
-inline View<float> matrix(const Call& call, const char* name, Tensor tensor) {
-  const auto view = call.view(name, tensor, {kAny, kAny});
+template <class T = float>
+View<T> matrix(const Call& call, const char* name, Tensor tensor) {
+  const auto view = call.view<T>(name, tensor, {kAny, kAny});
   require_between("the number of channels", view.size(1), 1);
   return view;
 }
 
-inline View<float> clouds(const Call& call, const char* name, Tensor tensor) {
-  const auto view = call.view(name, tensor, {kAny, kAny, kAny});
+template <class T = float>
+View<T> clouds(const Call& call, const char* name, Tensor tensor) {
+  const auto view = call.view<T>(name, tensor, {kAny, kAny, kAny});
   require_between("the number of points", view.size(1), 1);
   require_between("the number of channels", view.size(2), 1);
   return view;
@@ -46,6 +49,17 @@ inline EdgePiece edge_piece(const Call& call, py::handle graph, Index first) {
   return {all, first, count,
           activation(call, graph.attr("affine"), all.channels, graph.attr("slope").cast<float>()),
           call.view("centre", graph.attr("centre"), {all.channels})};
+}
+
+template <class T>
+void pool(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tensor pooled,
+          Tensor argmax) {
+  const Call call(context);
+  const auto y = clouds<T>(call, "y", y_tensor);
+  const Index B = y.size(0), N = y.size(1), C = y.size(2);
+  call.launch(PoolOf<T>{y, B, N, activation(call, affine, C, slope),
+                        call.view("pooled", pooled, {4, B, C}),
+                        call.view<std::int32_t>("argmax", argmax, {B, C})});
 }
 
 }  // namespace pcssl

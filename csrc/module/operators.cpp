@@ -13,12 +13,12 @@
 namespace pcssl {
 namespace {
 
-void knn(py::handle context, Tensor x_tensor, Tensor out) {
+void knn(py::handle context, Tensor x_tensor, bool rounded, Tensor out) {
   const Call call(context);
   const auto x = clouds(call, "x", x_tensor);
   const auto neighbors = call.view<Index>("neighbors", out, {x.size(0), x.size(1), kAny});
   require_between("k", neighbors.size(2), 1, x.size(1));
-  call.launch(Knn{x, x.size(0), x.size(1), x.size(2), neighbors.size(2), neighbors});
+  call.launch(Knn{x, x.size(0), x.size(1), x.size(2), neighbors.size(2), rounded, neighbors});
 }
 
 ChannelStatistics channel_statistics(const Call& call, Tensor statistics, Tensor gamma,
@@ -95,16 +95,6 @@ void edge_gradient(py::handle context, Tensor pq, Tensor neighbors, Tensor winne
       graph, call.view("winners", winners, {B, N, C}), call.view("gradient", gradient, {B, N, C}),
       call.view<std::uint8_t>("slots", slots, {B, N, C}), activation(call, affine, C, slope),
       call.view("corrections", corrections, {2, C}), call.view("out", out, {B, N, 2 * C})});
-}
-
-void pool(py::handle context, Tensor y_tensor, Tensor affine, float slope, Tensor pooled,
-          Tensor argmax) {
-  const Call call(context);
-  const auto y = clouds(call, "y", y_tensor);
-  const Index B = y.size(0), N = y.size(1), C = y.size(2);
-  call.launch(Pool{y, B, N, activation(call, affine, C, slope),
-                   call.view("pooled", pooled, {4, B, C}),
-                   call.view<std::int32_t>("argmax", argmax, {B, C})});
 }
 
 Pairs pairs(const Call& call, Tensor z_tensor, std::uint64_t wanted, Tensor polynomials) {
@@ -189,7 +179,7 @@ void bind_operators(py::module_& module) {
       .def("normalize_gradient", normalize_gradient)
       .def("edge_reduce", edge_reduce)
       .def("edge_gradient", edge_gradient)
-      .def("pool", pool)
+      .def("pool", pool<float>)
       .def("mixed_moments", mixed_moments)
       .def("mixed_moments_gradient", mixed_moments_gradient)
       .def("invariance", invariance)

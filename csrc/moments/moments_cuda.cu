@@ -50,7 +50,7 @@ __global__ void means_kernel(const MixedMoments p) {
   for (Index pair = threadIdx.x; pair < p.samples * p.samples; pair += kThreads) {
     sum += p.polynomials[pair * p.order + blockIdx.x];
   }
-  sum = block_reduce(sum, [](double a, double b) { return a + b; });
+  sum = block_reduce(sum, Sum{});
   if (threadIdx.x == 0) p.write_mean(blockIdx.x, sum, p.means);
 }
 

@@ -75,12 +75,26 @@ struct Activation {
 };
 
 // CUDA.
+template <class T>
 struct ColumnSums {
-  const float* y;  // (M, C)
+  const T* y;  // (M, C)
   Index rows, channels;
   double* sums;  // (2, C): of y, and of its square
 };
-void run(const ColumnSums&, const Launch&);
+template <class T>
+void run(const ColumnSums<T>&, const Launch&);
+
+// CUDA. Copies rows after any activation, less any centre. They may be parts of wider rows.
+template <class From, class To>
+struct CopyRows {
+  const From* from;
+  To* to;
+  Index rows, from_stride, to_stride;
+  Activation activation;  // its affine may be null
+  const float* centre;    // (C) or null
+};
+template <class From, class To>
+void run(const CopyRows<From, To>&, const Launch&);
 
 struct Normalize {
   const float* y;  // (M, C)

@@ -6,8 +6,9 @@
 namespace pcssl {
 
 // Everything that max and mean pooling and their backward reduction need, in one pass over y.
-struct Pool {
-  const float* y;  // (B, N, C)
+template <class T>
+struct PoolOf {
+  const T* y;  // (B, N, C)
   Index clouds, points;
   Activation activation;
   // (4, B, C): the y whose activation is largest; then the means, over points, of the activation,
@@ -15,7 +16,9 @@ struct Pool {
   float* pooled;
   std::int32_t* argmax;  // (B, C)
 };
+using Pool = PoolOf<float>;
 void run(const Pool&, const Launch&);
+void run(const PoolOf<Rounded>&, const Launch&);  // CUDA
 
 // CPU. The same for y = x weight^T, which is not stored.
 struct DensePool {
@@ -43,16 +46,18 @@ struct Pooling {
 };
 
 // CUDA.
+template <class T>
 struct PoolGradient {
-  const float* y;         // (B, N, C)
+  const T* y;             // (B, N, C)
   const float* gradient;  // (B, 2C): at the maxima, then at the means
   const std::int32_t* argmax;
   Index clouds, points;
   Activation activation;
   const float* corrections;  // (2, C)
-  float* out;                // (B, N, C)
+  T* out;                    // (B, N, C)
 };
-void run(const PoolGradient&, const Launch&);
+template <class T>
+void run(const PoolGradient<T>&, const Launch&);
 
 // CUDA. Products with the sparse matrix G that holds `gradient` at each cloud's winning points.
 struct WinnerGradient {

@@ -7,16 +7,17 @@ namespace {
 
 constexpr Index kPointsPerSum = 64 * kDown;    // summed in float32 before float64 takes over
 constexpr Index kGradientPoints = 16 * kDown;  // of one block
+constexpr int kBatchBytes = 64;                // that a thread loads at once
 constexpr Index kMostScannedChannels = 128;
 
 // A block's part is one cloud.
-template <int V>
-__global__ void pool_kernel(const Pool p) {
+template <int V, class T>
+__global__ void pool_kernel(const PoolOf<T> p) {
   __shared__ float best_value[kDown][kAcross * V];
   __shared__ int best_point[kDown][kAcross * V];
   const Index channels = p.activation.channels, plane = p.clouds * channels;
   const Patch<V> patch(channels);
-  const float* const y = p.y + patch.part * p.points * channels;
+  const T* const y = p.y + patch.part * p.points * channels;
   double totals[3][V] = {};
   if (patch.active) {
     const Channels<V> own(p.activation, patch.channel);
@@ -24,11 +25,12 @@ __global__ void pool_kernel(const Pool p) {
     PCSSL_EACH(v, V) state[v] = {-INFINITY, {}, 0};
     for (Index first = 0; first < p.points; first += kPointsPerSum) {
       const auto end = static_cast<int>(smaller(p.points, first + kPointsPerSum));
-#pragma unroll 4
-      for (int point = static_cast<int>(first) + patch.down; point < end; point += kDown) {
-        const auto value = load<V>(y + point * channels + patch.channel);
-        PCSSL_EACH(v, V) state[v].add(own.channel[v], value[v], point);
-      }
+      for_rows<kBatchBytes / 4 / sizeof(T)>(
+          static_cast<int>(first) + patch.down, end,
+          [&](int point) { return load<V>(y + point * channels + patch.channel); },
+          [&](int point, const Pack<V, T>& row) {
+            PCSSL_EACH(v, V) state[v].add(own.channel[v], widened(row[v]), point);
+          });
       PCSSL_EACH(v, V) PCSSL_EACH(i, 3) totals[i][v] += state[v].sums[i], state[v].sums[i] = 0;
     }
     PCSSL_EACH(v, V) {
@@ -54,11 +56,11 @@ __global__ void pool_kernel(const Pool p) {
     }
   }
   p.argmax[patch.part * channels + c] = point;
-  p.pooled[patch.part * channels + c] = y[point * channels + c];
+  p.pooled[patch.part * channels + c] = widened(y[point * channels + c]);
 }
 
-template <int V>
-__global__ void pool_gradient_kernel(const PoolGradient p) {
+template <int V, class T>
+__global__ void pool_gradient_kernel(const PoolGradient<T> p) {
   const Index channels = p.activation.channels, parts = ceil_div(p.points, kGradientPoints);
   const Patch<V> patch(channels);
   if (!patch.active) return;
@@ -72,17 +74,17 @@ __global__ void pool_gradient_kernel(const PoolGradient p) {
     if_won[v] = if_lost[v] + at_max[v];
     winner[v] = p.argmax[cloud * channels + patch.channel + v];
   }
-  const Index end = smaller(p.points, first + kGradientPoints);
-#pragma unroll 4
-  for (Index point = first + patch.down; point < end; point += kDown) {
-    const Index at = (cloud * p.points + point) * channels + patch.channel;
-    auto value = load<V>(p.y + at);
-    PCSSL_EACH(v, V) {
-      const float gradient = winner[v] == point ? if_won[v] : if_lost[v];
-      value[v] = input_gradient(own.channel[v], own.correction[v], value[v], gradient);
-    }
-    store(p.out + at, value);
-  }
+  const Index origin = cloud * p.points * channels + patch.channel;
+  for_rows<kBatchBytes / 4 / sizeof(T)>(
+      static_cast<int>(first) + patch.down,
+      static_cast<int>(smaller(p.points, first + kGradientPoints)),
+      [&](int point) { return load<V>(p.y + origin + point * channels); },
+      [&](int point, const Pack<V, T>& row) {
+        Pack<V> y, gradient;
+        PCSSL_EACH(v, V)
+        y[v] = widened(row[v]), gradient[v] = winner[v] == point ? if_won[v] : if_lost[v];
+        store_floats(p.out + origin + point * channels, own.input_gradients(y, gradient));
+      });
 }
 
 // Each point gathers from the channels that it has won. With few channels, as in an edge block,
@@ -129,25 +131,32 @@ __global__ void winner_weight_kernel(const WinnerGradient p) {
   });
 }
 
-}  // namespace
-
-void run(const Pool& p, const Launch& launch) {
+template <class T>
+void pool(const PoolOf<T>& p, const Launch& launch) {
   const auto begin = [&](auto width) {
     constexpr int V = decltype(width)::value;
-    start(launch, "pool", pool_kernel<V>, Patch<V>::blocks(p.clouds, p.activation.channels), p);
+    start(launch, "pool", pool_kernel<V, T>, Patch<V>::blocks(p.clouds, p.activation.channels), p);
   };
   with_pack_width(begin, p.activation.channels, p.y);
 }
 
-void run(const PoolGradient& p, const Launch& launch) {
+}  // namespace
+
+void run(const Pool& p, const Launch& launch) { pool(p, launch); }
+void run(const PoolOf<Rounded>& p, const Launch& launch) { pool(p, launch); }
+
+template <class T>
+void run(const PoolGradient<T>& p, const Launch& launch) {
   const Index parts = p.clouds * ceil_div(p.points, kGradientPoints);
   const auto begin = [&](auto width) {
     constexpr int V = decltype(width)::value;
-    start(launch, "pool_gradient", pool_gradient_kernel<V>,
+    start(launch, "pool_gradient", pool_gradient_kernel<V, T>,
           Patch<V>::blocks(parts, p.activation.channels), p);
   };
   with_pack_width(begin, p.activation.channels, p.y, p.out);
 }
+template void run(const PoolGradient<float>&, const Launch&);
+template void run(const PoolGradient<Rounded>&, const Launch&);
 
 void run(const WinnerGradient& p, const Launch& launch) {
   // Groups of 256 make an entry the channel's own number.

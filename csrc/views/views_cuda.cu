@@ -28,8 +28,8 @@ __device__ Box bounds_of(Index count, PointAt point_at) {
   }
 #pragma unroll
   for (int a = 0; a < 3; ++a) {
-    box.low[a] = block_reduce(box.low[a], [](float x, float y) { return smaller(x, y); });
-    box.high[a] = block_reduce(box.high[a], [](float x, float y) { return larger(x, y); });
+    box.low[a] = block_reduce(box.low[a], Smallest{});
+    box.high[a] = block_reduce(box.high[a], Largest{});
   }
   return box;
 }
@@ -79,7 +79,7 @@ __device__ UnitSphere unit_sphere_of(const Cloud& cloud) {
   UnitSphere sphere{{}, 1};
 #pragma unroll
   for (int a = 0; a < 3; ++a) {
-    const double sum = block_reduce(sums[a], [](double x, double y) { return x + y; });
+    const double sum = block_reduce(sums[a], Sum{});
     sphere.centre[a] = static_cast<float>(sum / cloud.count);
   }
   float farthest = 0;
@@ -87,8 +87,7 @@ __device__ UnitSphere unit_sphere_of(const Cloud& cloud) {
     const Point point = sphere(cloud[i]);
     farthest = larger(farthest, point[0] * point[0] + point[1] * point[1] + point[2] * point[2]);
   }
-  sphere.factor =
-      inverse_radius(block_reduce(farthest, [](float x, float y) { return larger(x, y); }));
+  sphere.factor = inverse_radius(block_reduce(farthest, Largest{}));
   return sphere;
 }
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pcssl import ops
-from pcssl.diagnosis.probes import PROBES, Inputs, Size
+from pcssl.diagnosis.probes import PROBES, ROUNDED, Inputs, Size
 from pcssl.errors import PcsslError
 from pcssl.ops import cuda
 from pcssl.ops.backend import Backend
@@ -16,7 +16,7 @@ from pcssl.ops.backends import find_backend
 # Several tiles of points, and enough channels for the paths that training takes.
 QUICK = (Size(points=300, width=132),)
 THOROUGH = (*QUICK, Size(points=602, width=23, k=70), Size(points=64, width=24, frozen=True))
-_TOLERANCE = 1e-4
+_TOLERANCE, _ROUNDED_TOLERANCE = 1e-4, 3e-2
 
 
 def find_faults(backend: Backend, sizes: Iterable[Size]) -> dict[str, str]:
@@ -44,15 +44,16 @@ def _fault(backend: Backend, name: str, size: Size) -> str | None:
             ops.check_indices(backend.device)
     except (RuntimeError, IndexError) as error:
         return str(error).splitlines()[0]
-    if all(_agree(*pair) for pair in zip(found, expected, strict=True)):
+    tolerance = _ROUNDED_TOLERANCE if name == ROUNDED else _TOLERANCE
+    if all(_agree(*pair, tolerance) for pair in zip(found, expected, strict=True)):
         return None
     return "its result differs from the reference's"
 
 
-def _agree(found: Tensor, expected: Tensor) -> bool:
+def _agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
     if not expected.is_floating_point():
         return torch.equal(found, expected)
-    return bool((found - expected).abs().max() <= _TOLERANCE * expected.abs().max())
+    return bool((found - expected).abs().max() <= tolerance * expected.abs().max())
 
 
 def describe(backend: Backend, faults: dict[str, str]) -> str:

@@ -30,6 +30,7 @@ EVERY_OPERATION = ViewPolicy(
     jitter_sigma=0.01,
     dropout=0.875,
 )
+ROUNDED = "bfloat16"
 
 
 class Size(NamedTuple):
@@ -68,7 +69,9 @@ def _knn(given: Inputs) -> Sequence[Tensor]:
     # Mirrored, so that the centre is exactly the origin.
     halves = [given.grid(1, given.points // 2, channels) for channels in (3, 20)]
     clouds = [torch.cat([half, -half], dim=1) for half in halves]
-    return [ops.knn(x, k) for x in clouds for k in (given.k, 40)]
+    found = [ops.knn(x, k) for x in clouds for k in (given.k, 40)]
+    with torch.autocast(given.device.type, torch.bfloat16):
+        return [*found, ops.knn(clouds[1], given.k)]
 
 
 def _layer(operator: Callable[..., tuple[Tensor, ...]], inputs: int, given: Inputs) -> list[Tensor]:
@@ -109,6 +112,19 @@ def _inference(given: Inputs) -> Sequence[Tensor]:
     with torch.no_grad():
         pooled = [ops.pooled_linear(x, weight[:, :128], norm, how)[0] for how in get_args(Pooling)]
         return [*pooled, _edge_conv(x, weight, norm)[0]]
+
+
+def _rounded(given: Inputs) -> Sequence[Tensor]:
+    """In bfloat16, at the widths that have kernels of their own on a GPU."""
+    found = []
+    with torch.autocast(given.device.type, torch.bfloat16):
+        for inputs, pooling in ((64, None), (128, "max"), (40, "max-mean")):
+            x, weight = given.leaf(2, given.points // 4, inputs), given.leaf(128, inputs)
+            layer = x, weight, given.norm(128, slope=1.0)
+            out = (ops.pooled_linear(*layer, pooling) if pooling else ops.linear_norm(*layer))[0]
+            # Of the widest product only the means are compared, since its rounding makes ties.
+            found += given.with_gradients(out[..., -128:], x, weight)
+    return found
 
 
 def _mixed_moments(given: Inputs) -> Sequence[Tensor]:
@@ -160,6 +176,7 @@ PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "pooled_linear_max_mean": partial(_layer, partial(ops.pooled_linear, pooling="max-mean"), 12),
     "stacked": _stacked,
     "inference": _inference,
+    ROUNDED: _rounded,
     "mixed_moments": _mixed_moments,
     "invariance": _invariance,
     "views": _views,

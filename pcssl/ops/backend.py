@@ -33,6 +33,10 @@ class Rows(NamedTuple):
     centre: Tensor | None = None
     offsets: Tensor | None = None
 
+    @property
+    def width(self) -> int:
+        return sum(part.shape[1] for part in self.parts)
+
     def take(self, rows: slice) -> "Rows":
         return self._replace(parts=[part[rows] for part in self.parts])
 
@@ -161,6 +165,10 @@ class Backend(ABC):
     def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
         """The gated gradients summed at [P | Q]. The winners' rows are added to `at_weight`."""
 
+    def wide_dtype(self, bfloat16: bool) -> torch.dtype:
+        """That of the y which max and mean pooling store."""
+        return torch.float32
+
     def normalized(self, y: Tensor, affine: Tensor, slope: float) -> Tensor:
         out, rows = self.empty(*y.shape), (-1, y.shape[-1])
         self.launch("normalize", y.view(rows), affine, slope, out.view(rows))
@@ -179,7 +187,8 @@ class Backend(ABC):
         """The results of csrc/pooled_linear/pooled_linear.h's Pool."""
         pooled = self.empty(4, len(y), y.shape[2])
         argmax = self.empty(len(y), y.shape[2], dtype=torch.int32)
-        self.launch("pool", y, affine, slope, pooled, argmax)
+        primitive = "rounded_pool" if y.dtype == torch.bfloat16 else "pool"
+        self.launch(primitive, y, affine, slope, pooled, argmax)
         return pooled, argmax
 
     def maxima(self, y: Tensor) -> Maxima:

@@ -1,7 +1,8 @@
 """The layers' kernels, composed from dense products and element-wise primitives, piece by piece."""
 
 from collections.abc import Iterator
-from itertools import product
+from contextlib import contextmanager
+from itertools import accumulate, product
 from typing import NamedTuple
 
 import torch
@@ -21,11 +22,19 @@ class _EdgePiece(NamedTuple):
 class ComposedBackend(Backend):
     """Suits a GPU, whose large products are best left to its maker's library."""
 
-    def _read(self, x: Rows) -> Tensor:
-        rows = x.parts[0] if len(x.parts) == 1 else torch.cat(x.parts, dim=1)
-        if x.affine is not None:
-            rows = self.normalized(rows, x.affine, x.slope)
-        return rows if x.centre is None else rows - x.centre
+    def _copy(self, x: Rows, to: Tensor) -> None:
+        """Write x of one part. Either side may be some columns of a wider matrix."""
+        rows = x.parts[0] if x.affine is None else self.normalized(x.parts[0], x.affine, x.slope)
+        to.copy_(rows if x.centre is None else rows - x.centre)
+
+    def _read(self, x: Rows, dtype: torch.dtype = torch.float32) -> Tensor:
+        if len(x.parts) == 1 and x.affine is None and x.centre is None and dtype == torch.float32:
+            return x.parts[0]
+        rows = self.empty(len(x.parts[0]), x.width, dtype=dtype)
+        for part, columns in _with_columns(x.parts):
+            centre = None if x.centre is None else x.centre[columns]
+            self._copy(x._replace(parts=[part], centre=centre), rows[:, columns])
+        return rows
 
     def _column_sums(self, rows: Tensor) -> Tensor:
         sums = self.empty(2, rows.shape[1], dtype=torch.float64)
@@ -37,14 +46,15 @@ class ComposedBackend(Backend):
         for groups in self.pieces(len(x.parts[0]) // size, size * width):
             yield groups, slice(groups.start * size, groups.stop * size)
 
-    def _room_for(self, at_x: InputGradient, piece: slice, like: Tensor) -> Tensor:
-        return at_x.parts[0][piece] if len(at_x.parts) == 1 else self.empty(*like.shape)
-
-    def _hand_out(self, joined: Tensor, at_x: InputGradient, piece: slice) -> None:
-        if len(at_x.parts) > 1:
-            shares = joined.split([whole.shape[1] for whole in at_x.parts], dim=1)
-            for whole, share in zip(at_x.parts, shares, strict=True):
-                whole[piece] = share
+    @contextmanager
+    def _room_for(self, at_x: InputGradient, piece: slice, like: Tensor) -> Iterator[Tensor]:
+        """Where to write the gradient at these rows of all parts, side by side."""
+        if len(at_x.parts) == 1 and like.dtype == torch.float32:
+            yield at_x.parts[0][piece]
+            return
+        yield (joined := self.empty(*like.shape, dtype=like.dtype))
+        for whole, columns in _with_columns(at_x.parts):
+            self._copy(Rows([joined[:, columns]]), whole[piece])
 
     def _sum_up(self, x: Rows, at_x: InputGradient) -> None:
         if x.affine is not None:
@@ -53,10 +63,11 @@ class ComposedBackend(Backend):
     def dense(
         self, x: Rows, weight: Tensor, bfloat16: bool, y: Tensor, sums: Tensor | None = None
     ) -> None:
-        for piece in self.pieces(len(y), weight.shape[1]):
-            self.matmul(self._read(x.take(piece)), weight.T, y[piece], bfloat16=bfloat16)
+        weight = weight.to(y.dtype)
+        for piece in self.pieces(len(y), _floats(weight.shape[1], y.dtype)):
+            self.matmul(self._read(x.take(piece), y.dtype), weight.T, y[piece], bfloat16=bfloat16)
         if x.offsets is not None:
-            y.view(-1, _rows_each(x, len(x.offsets)), y.shape[1]).add_(x.offsets[:, None])
+            y.view(-1, rows_each(x, len(x.offsets)), y.shape[1]).add_(x.offsets[:, None])
         if sums is not None:
             self.launch("column_sums", y, sums)
 
@@ -65,7 +76,7 @@ class ComposedBackend(Backend):
         if y is None:
             return gradient[piece]
         y = y[piece]
-        out = self.empty(*y.shape)
+        out = self.empty(*y.shape, dtype=y.dtype)
         if argmax is None:
             self.launch("normalize_gradient", y, gradient[piece], *norm, out)
         elif len(y):
@@ -78,41 +89,48 @@ class ComposedBackend(Backend):
         self, x: Rows, weight: Tensor, upstream: Upstream, bfloat16: bool, at_x: InputGradient
     ) -> Tensor:
         per_group = upstream.gradient if at_x.offsets is None else at_x.offsets
-        at_weight, size = self.empty(*weight.shape), _rows_each(x, len(per_group))
-        for groups, piece in self._group_pieces(x, size, sum(weight.shape)):
-            rows, at_y = self._read(x.take(piece)), self._at_y(upstream, groups, piece)
+        at_weight, size = self.empty(*weight.shape), rows_each(x, len(per_group))
+        dtype = torch.float32 if upstream.y is None else upstream.y.dtype
+        weight = weight.to(dtype)
+        for groups, piece in self._group_pieces(x, size, _floats(sum(weight.shape), dtype)):
+            rows, at_y = self._read(x.take(piece), dtype), self._at_y(upstream, groups, piece)
             self.matmul(at_y.T, rows, at_weight, add=piece.start > 0, bfloat16=bfloat16)
             if at_x.offsets is not None:
                 at_x.offsets[groups] = at_y.view(-1, size, len(weight)).sum(1)
             if at_x.parts:
-                joined = self._room_for(at_x, piece, rows)
-                self._hand_out(self.matmul(at_y, weight, joined, bfloat16=bfloat16), at_x, piece)
+                with self._room_for(at_x, piece, rows) as joined:
+                    self.matmul(at_y, weight, joined, bfloat16=bfloat16)
         self._sum_up(x, at_x)
         return at_weight
 
     def dense_pool(
         self, x: Rows, weight: Tensor, bfloat16: bool, clouds: int, affine: Tensor, slope: float
     ) -> Tensor:
-        size, channels, found = _rows_each(x, clouds), len(weight), []
+        size, channels, found = rows_each(x, clouds), len(weight), []
         for groups, piece in self._group_pieces(x, size, channels):
-            y = self.empty(groups.stop - groups.start, size, channels)
+            y = self.empty(
+                groups.stop - groups.start, size, channels, dtype=self.wide_dtype(bfloat16)
+            )
             self.dense(x.take(piece), weight, bfloat16, y.flatten(0, 1))
             found.append(self.pool(y, affine, slope)[0])
         return torch.cat(found, dim=1)
 
+    def _add_scatter(self, rows: Tensor, scatter: Tensor | None) -> None:
+        if scatter is not None:
+            scatter[:-1].add_(self.matmul(rows.T, rows, self.empty(*scatter[:-1].shape)))
+            scatter[-1].add_(self._column_sums(rows)[0])
+
     def _take_maxima(self, x: Tensor, w: Tensor, bfloat16: bool, scatter: Tensor | None) -> Maxima:
         """product_max for x (G, n, K), adding to `scatter`."""
         rows = x.flatten(0, 1)
-        if scatter is not None:
-            scatter[:-1].add_(self.matmul(rows.T, rows, self.empty(len(w), len(w))))
-            scatter[-1].add_(self._column_sums(rows)[0])
+        self._add_scatter(rows, scatter)
         y = self.matmul(rows, w, self.empty(len(rows), w.shape[1]), bfloat16=bfloat16)
         return self.maxima(y.view(*x.shape[:2], w.shape[1]))
 
     def product_max(
         self, x: Rows, w: Tensor, bfloat16: bool, found: Maxima, scatter: Tensor | None
     ) -> None:
-        size = _rows_each(x, len(found.values))
+        size = rows_each(x, len(found.values))
         if scatter is not None:
             scatter.zero_()
         for groups, piece in self._group_pieces(x, size, sum(w.shape)):
@@ -130,12 +148,11 @@ class ComposedBackend(Backend):
     def product_max_gradient(
         self, x: Rows, terms: RowGradient, at_weight: Tensor, at_x: InputGradient
     ) -> None:
-        size, depth = _rows_each(x, len(terms.direct)), len(terms.offset)
+        size, depth = rows_each(x, len(terms.direct)), len(terms.offset)
         for groups, piece in self._group_pieces(x, size, 2 * depth):
-            rows = self._read(x.take(piece))
-            joined, shape = self._room_for(at_x, piece, rows), (-1, size, depth)
-            self._row_gradient(rows.view(shape), groups, terms, joined.view(shape), at_weight)
-            self._hand_out(joined, at_x, piece)
+            rows, shape = self._read(x.take(piece)), (-1, size, depth)
+            with self._room_for(at_x, piece, rows) as joined:
+                self._row_gradient(rows.view(shape), groups, terms, joined.view(shape), at_weight)
         self._sum_up(x, at_x)
 
     def edge_activate(
@@ -177,5 +194,15 @@ class ComposedBackend(Backend):
         return out
 
 
-def _rows_each(x: Rows, groups: int) -> int:
+def _with_columns(parts: list[Tensor]) -> Iterator[tuple[Tensor, slice]]:
+    """Each part, and where it lies when they stand side by side."""
+    ends = accumulate(part.shape[1] for part in parts)
+    return ((part, slice(end - part.shape[1], end)) for part, end in zip(parts, ends, strict=True))
+
+
+def _floats(values: int, dtype: torch.dtype) -> int:
+    return -(-values * dtype.itemsize // 4)
+
+
+def rows_each(x: Rows, groups: int) -> int:
     return len(x.parts[0]) // groups if groups else 1

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from pcssl.errors import PcsslError
-from pcssl.ops.backend import Context
-from pcssl.ops.composed import ComposedBackend
+from pcssl.ops.backend import Context, Rows
+from pcssl.ops.tensor_cores import TensorCoreBackend
 
 REINSTALL = "run `pip install --force-reinstall --no-deps .` in pcssl's source folder"
 NOT_BUILT = (
@@ -24,12 +24,16 @@ NOT_BUILT = (
 )
 
 
-class CudaBackend(ComposedBackend):
-    def __init__(self, name: str, module: ModuleType, device: torch.device) -> None:
-        super().__init__(name, module, device)
+class CudaBackend(TensorCoreBackend):
+    @cached_property
+    def bad_index(self) -> Tensor:
         # A tensor made in inference mode could not be cleared outside it.
         with torch.inference_mode(False):
-            self.bad_index = torch.zeros((), dtype=torch.int32, device=device)
+            return torch.zeros((), dtype=torch.int32, device=self.device)
+
+    @cached_property
+    def has_bfloat16(self) -> bool:
+        return torch.cuda.get_device_capability(self.device) >= (8, 0)
 
     def context(self) -> Context:
         stream = torch.cuda.current_stream(self.device).cuda_stream
@@ -45,14 +49,20 @@ class CudaBackend(ComposedBackend):
         return torch.empty(shape, dtype=dtype, device=self.device)
 
     def piece_bytes(self) -> int:
-        return 128 << 20  # bounds memory, and still fills the largest GPUs
+        return 256 << 20  # bounds memory, and still fills the largest GPUs
 
     def matmul(
         self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
     ) -> Tensor:
+        if a.dtype != out.dtype:
+            product = torch.mm(a, b, out_dtype=out.dtype)
+            return out.add_(product) if add else out.copy_(product)
         # TensorFloat-32 rounds less than bfloat16, and needs no converted copy of the factors.
         with _product_precision("tf32" if bfloat16 else "ieee"):
             return torch.addmm(out, a, b, beta=int(add), out=out)
+
+    def _copy(self, x: Rows, to: Tensor) -> None:
+        self.launch("copy_rows", x.parts[0], x.affine, x.slope, x.centre, to)
 
 
 _precision_lock = threading.Lock()

@@ -86,7 +86,7 @@ class _EdgeBlock(EdgeLayer):
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool, bfloat16: bool
     ) -> tuple[Tensor, list[Tensor]]:
         out, saved = fake_maximum(inputs[0].shape[:2], weights[1], training)
         return out, [out.new_empty(*out.shape[:2], 2 * weights[0].shape[0]), *saved]

@@ -153,7 +153,7 @@ class _EdgeConv(EdgeLayer):
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool, bfloat16: bool
     ) -> tuple[Tensor, list[Tensor]]:
         (weight,) = weights
         shape = *inputs[0].shape[:2], weight.shape[0]

@@ -10,13 +10,17 @@ from torch import Tensor
 
 from pcssl.ops.backend import InputGradient, Rows, Upstream
 from pcssl.ops.backends import backend_of
-from pcssl.ops.library import define
+from pcssl.ops.library import define, under_bfloat16_autocast
 from pcssl.ops.norm import Normalization, NormParameters
 
 Layer = tuple[Tensor, NormParameters]
 
 # Narrower inputs are coordinates, which bfloat16 would blur, and their products cost nothing.
 _FEWEST_ROUNDED_CHANNELS = 32
+
+
+def _rounds(weight: Tensor, bfloat16: bool) -> bool:
+    return bfloat16 and weight.shape[1] >= _FEWEST_ROUNDED_CHANNELS
 
 
 class Stage:
@@ -27,11 +31,11 @@ class Stage:
     def __init__(self, weight: Tensor, norm: NormParameters, bfloat16: bool) -> None:
         self.weight, self.backend = weight.contiguous(), backend_of(weight)
         self.norm = Normalization(self.backend, norm)
-        self.bfloat16 = bfloat16 and weight.shape[1] >= _FEWEST_ROUNDED_CHANNELS
+        self.bfloat16 = _rounds(weight, bfloat16)
 
-    def dense(self, x: Rows) -> Tensor:
+    def dense(self, x: Rows, dtype: torch.dtype = torch.float32) -> Tensor:
         """y = x W^T, whose statistics the BatchNorm takes."""
-        y = self.backend.empty(len(x.parts[0]), len(self.weight))
+        y = self.backend.empty(len(x.parts[0]), len(self.weight), dtype=dtype)
         sums = self.norm.new_sums() if self.norm.training else None
         self.backend.dense(x, self.weight, self.bfloat16, y, sums)
         if sums is not None:
@@ -68,9 +72,9 @@ class FusedLayer(ABC):
     @staticmethod
     @abstractmethod
     def fake(
-        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool, bfloat16: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        """Empty tensors like those of forward."""
+        """Empty tensors like those of forward. `bfloat16` is the last stage's."""
 
 
 def check_layer(in_features: int, weight: Tensor, norm: NormParameters) -> None:
@@ -126,10 +130,12 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
     def fake_forward(
         inputs: list[Tensor], parameters: list[Tensor], frozen: list[Tensor], *options: Any
     ) -> tuple[Tensor, list[Tensor]]:
-        out, saved = layer.fake(inputs, parameters[::3], not frozen)
+        *_, bfloat16, keep = options
+        rounds = _rounds(parameters[-3], bfloat16)
+        out, saved = layer.fake(inputs, parameters[::3], not frozen, rounds)
         return out, [
             w.new_empty(3, w.shape[0], dtype=torch.float64) for w in parameters[::3]
-        ] + saved * options[-1]
+        ] + saved * keep
 
     def backward(
         inputs: list[Tensor],
@@ -189,11 +195,7 @@ def register(layer: type[FusedLayer]) -> Callable[..., tuple[Tensor, ...]]:
     )
 
     def call(inputs: Sequence[Tensor], *stages: Layer) -> tuple[Tensor, ...]:
-        device_type = inputs[0].device.type
-        bfloat16 = (
-            torch.is_autocast_enabled(device_type)
-            and torch.get_autocast_dtype(device_type) == torch.bfloat16
-        )
+        bfloat16 = under_bfloat16_autocast(inputs[0])
         parameters = [t.float() for weight, norm in stages for t in (weight, norm.gamma, norm.beta)]
         frozen = [norm.frozen.detach() for _, norm in stages if norm.frozen is not None]
         if len(frozen) not in (0, len(stages)):

@@ -5,7 +5,13 @@ from torch import Tensor
 
 from pcssl.ops import portable
 from pcssl.ops.backends import backend_of, is_native
-from pcssl.ops.library import define, require_shape, widened, without_autocast
+from pcssl.ops.library import (
+    define,
+    require_shape,
+    under_bfloat16_autocast,
+    widened,
+    without_autocast,
+)
 
 _REFERENCE_DISTANCES = 1 << 24  # held at once
 
@@ -14,13 +20,16 @@ def knn(x: Tensor, k: int) -> Tensor:
     """The k nearest points of each point of x (B, N, C), as int64 indices (B, N, k).
 
     Slot 0 is the point itself. The others are nearest first, equal distances by lower index.
-    Every row holds k distinct valid indices, even where coordinates are not finite.
+    Every row holds k distinct valid indices, even where coordinates are not finite. Under bfloat16
+    autocast, a GPU first rounds points of more than four channels to 11 significant bits.
     """
     require_shape("x", x, "B, N, C")
     if not 1 <= k <= x.shape[1]:
         raise ValueError(f"k must be between 1 and the number of points, {x.shape[1]}, not {k}")
     x = widened(x.detach())
-    neighbors: Tensor = _operator(x, k) if is_native(x) else reference(x, k)
+    if not is_native(x):
+        return reference(x, k)
+    neighbors: Tensor = _operator(x, k, under_bfloat16_autocast(x))
     return neighbors
 
 
@@ -38,14 +47,14 @@ def reference(x: Tensor, k: int) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def _kernel(x: Tensor, k: int) -> Tensor:
+def _kernel(x: Tensor, k: int, rounded: bool) -> Tensor:
     backend = backend_of(x)
     neighbors = backend.empty(*x.shape[:2], k, dtype=torch.int64)
-    backend.launch("knn", x.contiguous(), neighbors)
+    backend.launch("knn", x.contiguous(), rounded, neighbors)
     return neighbors
 
 
-def _fake(x: Tensor, k: int) -> Tensor:
+def _fake(x: Tensor, k: int, rounded: bool) -> Tensor:
     return x.new_empty(*x.shape[:2], k, dtype=torch.int64)
 
 

@@ -49,6 +49,11 @@ def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(tensor.device.type, enabled=False)
 
 
+def under_bfloat16_autocast(tensor: Tensor) -> bool:
+    kind = tensor.device.type
+    return torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.bfloat16
+
+
 def require_shape(name: str, tensor: Tensor, axes: str) -> None:
     """Check the number of `axes`, given as "B, N, C", and that none after the first is empty."""
     if tensor.ndim != len(axes.split(",")) or 0 in tensor.shape[1:]:

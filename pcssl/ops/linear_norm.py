@@ -75,7 +75,7 @@ class _LinearNorm(PointwiseLayer):
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool, bfloat16: bool
     ) -> tuple[Tensor, list[Tensor]]:
         out = inputs[0].new_empty(*inputs[0].shape[:-1], weights[-1].shape[0])
         return out, fake_products(inputs, weights)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pcssl.ops.backend import InputGradient, Rows
-from pcssl.ops.backends import is_native
+from pcssl.ops.backends import backend_of, is_native
 from pcssl.ops.fused_layer import Layer, register
 from pcssl.ops.library import require_shape
 from pcssl.ops.linear_max import fake_maximum, maximum, row_gradient, typical_activation
@@ -83,7 +83,7 @@ class _PooledMax(PointwiseLayer):
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool, bfloat16: bool
     ) -> tuple[Tensor, list[Tensor]]:
         out, saved = fake_maximum(inputs[0].shape[:1], weights[-1], training)
         return out, fake_products(inputs, weights[:-1]) + saved
@@ -98,7 +98,7 @@ class _PooledMaxMean(PointwiseLayer):
         x, saved = self.forward_to_last()
         last, (clouds, points, _) = self.stages[-1], self.inputs[0].shape
         if last.norm.training or self.keep:
-            y = last.dense(x)
+            y = last.dense(x, self.backend.wide_dtype(last.bfloat16))
             pooled, argmax = self.backend.pool(
                 y.view(-1, points, y.shape[1]), *last.norm.activation
             )
@@ -120,11 +120,13 @@ class _PooledMaxMean(PointwiseLayer):
 
     @staticmethod
     def fake(
-        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool
+        inputs: Sequence[Tensor], weights: Sequence[Tensor], training: bool, bfloat16: bool
     ) -> tuple[Tensor, list[Tensor]]:
         x, shape = inputs[0], (inputs[0].shape[0], weights[-1].shape[0])
         pooled = [x.new_empty(4, *shape), x.new_empty(shape, dtype=torch.int32)]
-        return x.new_empty(shape[0], 2 * shape[1]), fake_products(inputs, weights) + pooled
+        *ys, y = fake_products(inputs, weights)
+        y = y.to(backend_of(x).wide_dtype(bfloat16))
+        return x.new_empty(shape[0], 2 * shape[1]), [*ys, y, *pooled]
 
 
 _call_max = register(_PooledMax)

@@ -14,11 +14,19 @@ from tests.native.builds import ROOT, build
 
 class EmulatedBackend(CudaBackend):
     launch = Backend.launch
+    has_bfloat16 = True
     order = 0
+    # With two multiprocessors, even a test's few clouds get the kernels that fill a real GPU.
+    multiprocessors, shared_bytes = 2, 227 << 10
 
     def context(self):
         self.module.set_order(self.order)
+        self.module.set_gpu(self.multiprocessors, self.shared_bytes)
         return Context(self.device, 1, 0, self.bad_index, partial(self.empty, dtype=torch.uint8))
+
+    def matmul(self, a, b, out, *, add=False, bfloat16=False):
+        product = a.float() @ b.float()
+        return out.add_(product) if add else out.copy_(product)
 
     def empty(self, *shape, dtype=torch.float32):
         """Spoiled, so that reading what was never written shows."""

@@ -10,7 +10,9 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <memory>
@@ -45,6 +47,20 @@ constexpr std::size_t kStackBytes = 64 << 10;
 // 0: ascending; 1: descending; any other number seeds a shuffle.
 inline unsigned order = 0;
 
+// Of the GPU that is emulated. A test may choose another.
+inline int multiprocessors = 2, shared_bytes = 227 << 10;
+
+// A block's dynamic share: a new allocation of just that size, full of NaN.
+inline std::unique_ptr<void, void (*)(void*)> shared_memory(nullptr, std::free);
+
+template <class To, class From>
+To as(From value) {
+  static_assert(sizeof(To) <= sizeof(From));
+  To same;
+  std::memcpy(&same, &value, sizeof(To));
+  return same;
+}
+
 enum class State { kAtCollective, kAtBarrier, kFinished };
 
 struct Copy {
@@ -58,7 +74,7 @@ struct Fiber {
   std::unique_ptr<char[]> stack;
   State state;
   int line;  // of the barrier or collective that it waits at
-  std::uint64_t sent, published;
+  std::array<char, 48> sent, published;
   std::vector<Copy> copies;  // asynchronous, and not yet awaited
   std::size_t committed;
 };
@@ -141,12 +157,17 @@ inline void run_warp(const char* name, int first, const std::vector<unsigned>& l
 }
 
 inline void run_grid(const char* name, std::int64_t blocks, int threads,
-                     const std::function<void()>& body) {
+                     const std::function<void()>& body, int dynamic_bytes = 0) {
+  if (dynamic_bytes > shared_bytes)
+    throw std::runtime_error(std::string(name) + ": too much shared memory");
   while (static_cast<int>(fibers.size()) < threads) add_fiber();
   kernel = &body;
   std::minstd_rand random(order);
   for (const unsigned block : turns(blocks, random)) {
     blockIdx.x = block;
+    void* memory;
+    if (posix_memalign(&memory, 128, dynamic_bytes)) throw std::bad_alloc();
+    shared_memory.reset(std::memset(memory, 0xFF, dynamic_bytes));
     do {
       const auto lanes = turns(kLanes, random);
       for (const unsigned warp : turns(threads / kLanes, random))
@@ -159,17 +180,22 @@ inline void run_grid(const char* name, std::int64_t blocks, int threads,
 // Offers `value` to the warp, and returns a function from a lane to what that lane offered.
 template <class T>
 auto exchange(T value, int line) {
-  self().sent = 0;
+  static_assert(sizeof(T) <= sizeof(Fiber::sent));
   std::memcpy(&self().sent, &value, sizeof(T));
   wait(State::kAtCollective, line);
   return [first = threadIdx.x / kLanes * kLanes](unsigned lane) {
-    T offered;
-    std::memcpy(&offered, &fibers[first + lane % kLanes]->published, sizeof(T));
-    return offered;
+    return as<T>(fibers[first + lane % kLanes]->published);
   };
 }
 
 }  // namespace emulator
+
+enum Attribute { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
+inline cudaError_t cudaDeviceGetAttribute(int* value, Attribute which, int) {
+  *value =
+      which == cudaDevAttrMultiProcessorCount ? emulator::multiprocessors : emulator::shared_bytes;
+  return cudaSuccess;
+}
 
 // The masks are not read: a collective that lacks a lane fails like a barrier.
 inline void __syncthreads(int line = __builtin_LINE()) {
@@ -205,7 +231,9 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline float __uint_as_float(std::uint32_t bits) { return emulator::as<float>(bits); }
+inline std::uint32_t __float_as_uint(float value) { return emulator::as<std::uint32_t>(value); }
+inline int __float2int_rn(float value) { return value == value ? lrintf(value) : 0; }
 // Only for integers: float atomics would make results depend on timing.
 inline void atomicAdd(int* total, int value) { *total += value; }
 inline void atomicOr(int* bits, int value) { *bits |= value; }

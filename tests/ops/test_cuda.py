@@ -10,7 +10,7 @@ from pcssl import encoders, ops
 from pcssl.diagnosis.probes import EVERY_OPERATION
 from pcssl.ops import backends
 from tests.emulator.backend import emulated_backend
-from tests.ops.cases import normal, with_repeats
+from tests.ops.cases import assert_near, normal, with_repeats
 from tests.ops.test_fused_layers import Case, every_layer
 from tests.ops.test_knn import assert_nearest, native_knn
 from tests.ops.test_views import views_of
@@ -55,6 +55,131 @@ def test_knn_over_several_tiles_of_sorted_points(cuda_backend, channels, k):
     x = normal(1, 600, channels)
     x = x[:, x[0, :, 0].argsort()]
     assert_nearest(x, native_knn(cuda_backend, x, k))
+
+
+@pytest.mark.parametrize("channels", [3, 40])
+@pytest.mark.parametrize("k", [5, 20, 40])
+def test_knn_where_the_neighbors_crowd_into_few_groups(cuda_backend, channels, k):
+    """Every 32nd point lies in one cluster, so the first pass's bar lets far too many through."""
+    half = (normal(1, 512, channels) + 9 * normal(1, 32, channels, seed=1).repeat(1, 16, 1)).round()
+    x = torch.cat([half, half.flip(2), -half, -half.flip(2)], dim=1)[:, :: 1 + (channels > 4)]
+    assert torch.equal(native_knn(cuda_backend, x, k), ops.knn(x.double(), k))
+
+
+@pytest.mark.parametrize("scale", [1e-14, 1e15])
+def test_knn_beyond_the_range_of_float16(cuda_backend, scale):
+    x = normal(1, 100, 8) * scale
+    x[..., 3] = 1e12 * scale
+    assert_nearest(x, native_knn(cuda_backend, x, 10))
+
+
+@pytest.mark.parametrize("channels", [3, 20, 128, 140])
+def test_knn_under_autocast_is_that_of_points_rounded_to_float16(cuda_backend, channels):
+    half = normal(1, 70, channels).mul(2**12).round()
+    x = torch.cat([half, -half], dim=1)
+    with torch.autocast(cuda_backend.device.type, torch.bfloat16):
+        found = native_knn(cuda_backend, x, 20)
+    assert_nearest(x.half().float() if channels > 4 else x, found)
+
+
+@pytest.mark.parametrize("kilobytes", [11, 14, 20, 30, 64])
+@pytest.mark.parametrize("layer", ["edge_conv", "edge_block"])
+def test_edge_layers_with_any_amount_of_shared_memory(layer, kilobytes):
+    backend = emulated_backend()
+    backend.shared_bytes = kilobytes << 10
+    with ops.use_backend(backend):
+        Case(layer, normal(2, 130, 5), 44, k=7).check(backend)
+
+
+def test_the_longest_lists_fit_the_smallest_gpu():
+    backend, x = emulated_backend(), normal(1, 300, 3)
+    backend.shared_bytes = 64 << 10
+    with ops.use_backend(backend):
+        assert_nearest(x, ops.knn(x, 256))
+
+
+def test_a_gradient_that_is_not_finite_reaches_the_winners(cuda_backend):
+    x, ones = normal(2, 20, 4).to(cuda_backend.device).requires_grad_(), torch.ones(8)
+    norm = ops.NormParameters(*(t.to(x) for t in (ones, ones, ones.expand(2, 8))), slope=1.0)
+    others = torch.ones(2, 20, 1, dtype=torch.int64, device=x.device)
+    out, _ = ops.edge_conv(x, others, normal(8, 8).to(x), norm)
+    (gradient,) = torch.autograd.grad(out[0, 5, 0] * torch.inf + out[1].sum(), x)
+    assert not gradient[0, 1].isfinite().any()
+    assert gradient[1].isfinite().all()
+
+
+def on_grid(*shape, seed):
+    """Values that bfloat16 holds, so that only a layer's own results are rounded."""
+    return (normal(*shape, seed=seed) * 4).round() / 4
+
+
+@pytest.mark.parametrize(
+    ("widths", "pooling"),
+    [
+        ((64, 64), None),
+        ((64, 256), None),
+        ((64, 64, 128), None),
+        ((128, 300), "max"),
+        ((64, 128, 40), "max"),
+        ((64, 128), "max-mean"),
+        ((50, 31), "max-mean"),
+    ],
+)
+@pytest.mark.parametrize("points", [1, 70, 200])
+def test_the_tensor_core_layers_follow_the_reference(cuda_backend, widths, pooling, points):
+    def run(x):
+        x = x.requires_grad_()
+        sizes = enumerate(zip(widths[1:], widths, strict=False))
+        weights = [on_grid(*size, seed=seed).to(x).requires_grad_() for seed, size in sizes]
+        gammas = [normal(len(weight)).to(x).requires_grad_() for weight in weights]
+        norms = [ops.NormParameters(gamma, gamma.flip(0), slope=0.5) for gamma in gammas]
+        *before, last = zip(weights, norms, strict=True)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.float32):
+            out, *statistics = (
+                ops.pooled_linear(x, *last, pooling, before)
+                if pooling
+                else ops.linear_norm(x, *last, before)
+            )
+        gradients = torch.autograd.grad(out, [x, *weights, *gammas], normal(*out.shape).to(x))
+        return [out, *(row for each in statistics for row in each)], gradients
+
+    x = on_grid(3 if points > 1 else 67, points, widths[0], seed=9)
+    found, expected = run(x.to(cuda_backend.device, copy=True)), run(x.double())
+    if pooling == "max-mean":  # its product is stored rounded, as the reference's is under autocast
+        with ops.use_backend("reference"):
+            expected = run(x.clone())
+    for ours, theirs in zip(found[0], expected[0], strict=True):
+        assert_near(ours, theirs, 1e-2)
+    # A second layer's input is off the grid, so a few of its gates and winners flip.
+    exact = len(widths) == 2
+    for ours, theirs in zip(found[1], expected[1], strict=True):
+        assert (ours.cpu() - theirs).norm() < (0.01 if exact else 0.15) * theirs.norm()
+
+
+def test_edge_conv_on_tensor_cores(cuda_backend):
+    def run(x):
+        weight, ones = on_grid(128, 128, seed=1).to(x).requires_grad_(), x.new_ones(128)
+        neighbors = ops.knn(x.cpu().double(), 6).to(x.device)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.float32):
+            out, _ = ops.edge_conv(
+                x.requires_grad_(), neighbors, weight, ops.NormParameters(ones, ones)
+            )
+        return out, *torch.autograd.grad(out, [x, weight], normal(*out.shape).to(x))
+
+    x = on_grid(3, 90, 64, seed=0)
+    for ours, theirs in zip(
+        run(x.to(cuda_backend.device, copy=True)), run(x.double()), strict=True
+    ):
+        assert_near(ours, theirs, 1e-2)
+
+
+def test_a_nan_shows_in_a_tensor_core_maximum(cuda_backend):
+    x, ones = normal(2, 30, 128).to(cuda_backend.device), torch.ones(2, 5).to(cuda_backend.device)
+    x[0, 7, 1] = torch.nan
+    with torch.autocast(x.device.type, torch.bfloat16):
+        out, _ = ops.pooled_linear(x, x[1, :5], ops.NormParameters(*ones, ones, slope=0.2))
+    assert out[0].isnan().all()
+    assert out[1].isfinite().all()
 
 
 def test_knn_refuses_more_neighbors_than_its_lists_hold(cuda_backend):

@@ -201,6 +201,10 @@ def test_bfloat16_stays_close_and_returns_float32(backend, layer):
     expected = case.run(torch.float64)
     assert found["out"].dtype == torch.float32
     assert_near(found["out"], expected["out"], 2e-2)
+    if layer in ("max-mean", "parts") and backend.wide_dtype(True) == torch.bfloat16:
+        # A GPU stores this product rounded, as the reference does under autocast.
+        with ops.use_backend("reference"), torch.autocast("cpu", torch.bfloat16):
+            expected = case.run(torch.float32)
     for name in ("x", "weight"):  # rounding flips a few winners, so compare directions
         cosine = torch.cosine_similarity(found[name].cpu().flatten(), expected[name].flatten(), 0)
         assert cosine > 0.98

@@ -51,7 +51,7 @@ def samples():
     yield "linear", (leaf(5, 3), leaf(3, 4))
     yield "dropout", (leaf(2, 3, 5), 0.5, torch.tensor(1), 3, 64, 0)
     yield "point_max", (leaf(2, 9, 4),)
-    yield "knn", (normal(2, 9, 4), 3)
+    yield "knn", (normal(2, 9, 4), 3, False)
     yield "farthest_points", (normal(2, 9, 3), 4)
     yield "mixed_moments", (leaf(6, 9), [2, 3])
     yield "invariance", (leaf(6, 9), leaf(6, 9, seed=1))
@@ -81,7 +81,7 @@ def test_opcheck(name, arguments):
 )
 def test_native_code_checks_tensors_before_it_reads_them(x, out, message):
     with pytest.raises(ValueError, match=message):
-        cpu.cpu_backend().launch("knn", x, torch.empty(out, dtype=torch.int64))
+        cpu.cpu_backend().launch("knn", x, False, torch.empty(out, dtype=torch.int64))
 
 
 def test_the_fastest_instruction_set_is_the_default(monkeypatch):

@@ -1,0 +1,228 @@
+// A block takes 64 rows at a time. Its threads prepare the factors in shared memory, as they would
+// a patch; its warps multiply them; and its threads take the product from shared memory again.
+#include <mma.h>
+
+#include "dense/rounded.h"
+#include "norm/norm.cuh"
+
+namespace pcssl {
+namespace {
+
+constexpr int V = 4, kSide = kAcross * V, kOwnRows = kSide / kDown;
+constexpr int kPartTiles = 4;  // that a block of the forward pass takes
+static_assert(kSide == kNarrowInputs);
+
+// The padding keeps the rows of a fragment on different banks.
+using Factor = Rounded[kSide][kSide + 8];
+using Product = float[kSide][kSide + 4];
+
+// A warp's 16 x 32 of a 64 x 64 product.
+class Sums {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+ public:
+  template <bool, bool>
+  __device__ void add(const Factor&, const Factor&) {
+    __trap();
+  }
+  __device__ void write(float*, int) const {}
+#else
+ public:
+  __device__ __forceinline__ Sums() { PCSSL_EACH(i, 2) nvcuda::wmma::fill_fragment(sums_[i], 0); }
+
+  template <bool TransposeA, bool TransposeB>
+  __device__ __forceinline__ void add(const Factor& a, const Factor& b) {
+#pragma unroll 2
+    for (int depth = 0; depth < kSide / kTile; ++depth) {
+      const auto left = fragment<nvcuda::wmma::matrix_a, TransposeA>(a, row(), depth * kTile);
+      PCSSL_EACH(i, 2) {
+        const auto right =
+            fragment<nvcuda::wmma::matrix_b, TransposeB>(b, depth * kTile, column(i));
+        nvcuda::wmma::mma_sync(sums_[i], left, right, sums_[i]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void write(float* to, int stride) const {
+    PCSSL_EACH(i, 2) {
+      nvcuda::wmma::store_matrix_sync(to + row() * stride + column(i), sums_[i], stride,
+                                      nvcuda::wmma::mem_row_major);
+    }
+  }
+
+ private:
+  static constexpr int kTile = 16;
+
+  __device__ static int row() { return warp_number() / 2 * kTile; }
+  __device__ static int column(int i) { return (warp_number() % 2 * 2 + i) * kTile; }
+
+  template <class Use, bool Transpose>
+  __device__ __forceinline__ static auto fragment(const Factor& factor, int row, int column) {
+    using Order = std::conditional_t<Transpose, nvcuda::wmma::col_major, nvcuda::wmma::row_major>;
+    nvcuda::wmma::fragment<Use, kTile, kTile, kTile, __nv_bfloat16, Order> loaded;
+    const Rounded* const first = Transpose ? &factor[column][row] : &factor[row][column];
+    nvcuda::wmma::load_matrix_sync(loaded, reinterpret_cast<const __nv_bfloat16*>(first),
+                                   sizeof(factor[0]) / sizeof(Rounded));
+    return loaded;
+  }
+
+  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kTile, kTile, kTile, float> sums_[2];
+#endif
+};
+
+// A thread's share of 64 x 64 values of a matrix, from row `first` on. Beyond its end they are 0.
+struct Share {
+  Pack<V> packs[kOwnRows];
+
+  __device__ static int row(int i) { return threadIdx.x / kAcross + i * kDown; }
+  __device__ static int column() { return threadIdx.x % kAcross * V; }
+
+  __device__ __forceinline__ Share(const float* matrix, Index stride, Index first, Index rows) {
+    PCSSL_EACH(i, kOwnRows) {
+      const Index own = first + row(i);
+      packs[i] = own < rows ? load<V>(matrix + own * stride + column()) : Pack<V>{};
+    }
+  }
+
+  __device__ __forceinline__ void stage(Factor& factor, const Channels<V>& own) const {
+    PCSSL_EACH(i, kOwnRows) store_floats(&factor[row(i)][column()], own.activated(packs[i]));
+  }
+};
+
+__device__ __forceinline__ void stage_weights(Factor& factor, const NarrowLayer& layer,
+                                              Index first) {
+  Share(layer.weight, kSide, first, layer.outputs).stage(factor, Channels<V>(Activation{}, 0));
+}
+
+struct alignas(32) ForwardTiles {
+  Factor weight, x;
+  Product y;
+};
+
+__global__ void __launch_bounds__(kThreads, 2) dense_kernel(const NarrowDense p, double* partial) {
+  __shared__ ForwardTiles tiles;
+  const NarrowLayer& layer = p.layer;
+  const Patch<V> patch(layer.outputs);
+  const Channels<V> input(layer.activation, Share::column());
+  const Index begin = patch.part * kPartTiles * kSide;
+  const Index end = smaller(layer.rows, begin + kPartTiles * kSide);
+  Share x(layer.x, kSide, begin, end);
+  stage_weights(tiles.weight, layer, patch.channel - Share::column());
+  ShiftedSums<V> own({});
+  for (Index first = begin; first < end; first += kSide) {
+    x.stage(tiles.x, input);
+    x = Share(layer.x, kSide, first + kSide, end);
+    __syncthreads();
+    Sums y;
+    y.add<false, true>(tiles.x, tiles.weight);
+    y.write(tiles.y[0], sizeof(tiles.y[0]) / sizeof(float));
+    __syncthreads();
+    if (first == begin) own.pivot = load<V>(&tiles.y[0][Share::column()]);
+    PCSSL_EACH(i, kOwnRows) {
+      if (first + Share::row(i) >= end) break;
+      const Pack<V> row = load<V>(&tiles.y[Share::row(i)][Share::column()]);
+      store(p.y + (first + Share::row(i)) * layer.outputs + patch.channel, row);
+      own.add(row);
+    }
+  }
+  if (!partial) return;
+  double sums[2][V] = {};
+  own.add_to(sums);
+  write_partial(patch, layer.outputs, sums, partial);
+}
+
+template <int Strips>
+struct alignas(32) BackwardTiles {
+  Factor weight[Strips], x, at_y[2];
+  Product at_x;
+  // Of the input, then of each strip of outputs. In registers they would crowd out the sums.
+  Channels<V> channels[1 + Strips][kAcross];
+};
+
+// Each block keeps its own gradient of the weights in registers, over every `blocks`-th tile.
+template <int Strips>
+__global__ void __launch_bounds__(kThreads, 1)
+    gradient_kernel(const NarrowGradient p, int blocks, float* weight_parts, double* partial) {
+  auto& tiles = *shared_memory<BackwardTiles<Strips>>();
+  const NarrowLayer& layer = p.layer;
+  const int across = threadIdx.x % kAcross, down = threadIdx.x / kAcross;
+  if (down <= Strips) {
+    tiles.channels[down][across] =
+        down == 0 ? Channels<V>(layer.activation, Share::column())
+                  : Channels<V>(p.activation, (down - 1) * kSide + Share::column(), p.corrections);
+  }
+  PCSSL_EACH(strip, Strips) stage_weights(tiles.weight[strip], layer, strip * kSide);
+  __syncthreads();
+
+  const auto read = [&](const float* matrix, int strip, Index first) {
+    return Share(matrix + strip * kSide, Strips * kSide, first, matrix ? layer.rows : 0);
+  };
+  Index first = Index{blockIdx.x} * kSide;
+  Share gradient = read(p.gradient, 0, first), y = read(p.y, 0, first);
+  Sums at_weight[Strips];
+  Pack<V> sum{}, weighted{};
+  for (; first < layer.rows; first += blocks * kSide) {
+    const Share x(layer.x, kSide, first, layer.rows);
+    Sums at_x;
+    PCSSL_EACH(strip, Strips) {
+      Factor& at_y = tiles.at_y[strip % 2];
+      const Channels<V> own = tiles.channels[1 + strip][across];
+      PCSSL_EACH(i, kOwnRows) {
+        const bool exists = first + Share::row(i) < layer.rows;
+        store_floats(&at_y[Share::row(i)][Share::column()],
+                     exists ? own.input_gradients(y.packs[i], gradient.packs[i]) : Pack<V>{});
+      }
+      const Index next = strip + 1 < Strips ? first : first + blocks * kSide;
+      gradient = read(p.gradient, (strip + 1) % Strips, next);
+      y = read(p.y, (strip + 1) % Strips, next);
+      if (strip == 0) x.stage(tiles.x, Channels<V>(tiles.channels[0][across]));
+      __syncthreads();
+      at_x.add<false, false>(at_y, tiles.weight[strip]);
+      at_weight[strip].template add<true, false>(at_y, tiles.x);
+    }
+    at_x.write(tiles.at_x[0], sizeof(tiles.at_x[0]) / sizeof(float));
+    __syncthreads();
+    const Channels<V> input = tiles.channels[0][across];
+    PCSSL_EACH(i, kOwnRows) {
+      if (first + Share::row(i) >= layer.rows) break;
+      const Pack<V> row = load<V>(&tiles.at_x[Share::row(i)][Share::column()]);
+      store(p.x_gradient + (first + Share::row(i)) * kSide + Share::column(), row);
+      PCSSL_EACH(v, V) add_gradient(input.channel[v], x.packs[i][v], row[v], sum[v], weighted[v]);
+    }
+  }
+  PCSSL_EACH(strip, Strips) {
+    at_weight[strip].write(weight_parts + (Index{blockIdx.x} * Strips + strip) * kSide * kSide,
+                           kSide);
+  }
+  if (!partial) return;
+  double sums[2][V];
+  PCSSL_EACH(v, V) sums[0][v] = sum[v], sums[1][v] = weighted[v];
+  write_partial(Patch<V>(kSide), kSide, sums, partial);
+}
+
+template <int Strips>
+void differentiate(const NarrowGradient& p, const Launch& launch) {
+  const Index blocks = smaller<Index>(Gpu(launch).multiprocessors, ceil_div(p.layer.rows, kSide));
+  const Index weights = Strips * kSide * kSide;
+  float* const weight_parts = launch.workspace<float>(blocks * weights);
+  double* const partial = p.sums ? launch.workspace<double>(blocks * 2 * kSide) : nullptr;
+  start(launch, "narrow_gradient", gradient_kernel<Strips>,
+        Grid(blocks, sizeof(BackwardTiles<Strips>)), p, static_cast<int>(blocks), weight_parts,
+        partial);
+  sum_parts(launch, "narrow_gradient", weight_parts, blocks, weights, p.weight_gradient);
+  if (p.sums) sum_parts(launch, "narrow_gradient", partial, blocks, 2 * kSide, p.sums);
+}
+
+}  // namespace
+
+void run(const NarrowDense& p, const Launch& launch) {
+  const Index parts = ceil_div(p.layer.rows, kPartTiles * kSide), outputs = p.layer.outputs;
+  if (p.sums) return start_reduction<V>(launch, "narrow", dense_kernel, p, parts, outputs, p.sums);
+  start(launch, "narrow", dense_kernel, Patch<V>::blocks(parts, outputs), p, nullptr);
+}
+
+void run(const NarrowGradient& p, const Launch& launch) {
+  if (p.layer.outputs == kSide) return differentiate<1>(p, launch);
+  p.layer.outputs == 2 * kSide ? differentiate<2>(p, launch) : differentiate<4>(p, launch);
+}
+
+}  // namespace pcssl
