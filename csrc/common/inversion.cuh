@@ -39,7 +39,7 @@ constexpr int kMostRuns = kInversionThreads / kWarp, kFewestRuns = 4;
 // A stable counting sort by one block per cloud, in which each of `runs` warps owns a run of the
 // items. Without `far_cursors` the cursors are in shared memory.
 template <class Form, class T>
-__global__ void __launch_bounds__(kInversionThreads)
+__global__ void __launch_bounds__(kInversionThreads, 1)
     invert_kernel(const T* all_targets, int items, int group, Lists<Form> out, int runs,
                   int* far_cursors, std::int32_t* bad_index) {
   const Index cloud = blockIdx.x;

@@ -29,6 +29,29 @@ __device__ __forceinline__ void set_term(Terms& terms, int place, std::uint16_t 
   terms[place / 2] = place % 2 ? terms[place / 2] | std::uint32_t{bits} << 16 : bits;
 }
 
+// Four 8 x 8 matrices from shared memory, each lane naming one of their lines. A lane gets its pair
+// of terms from each, or from its transpose.
+template <bool Transpose>
+__device__ __forceinline__ Terms load_quarters(const Rounded* line) {
+  Terms terms;
+#ifdef __CUDACC__
+#define PCSSL_LOAD(form)                                                                  \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(terms[0]), "=r"(terms[1]), "=r"(terms[2]), "=r"(terms[3])           \
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(line)))               \
+               : "memory")
+  if constexpr (Transpose) {
+    PCSSL_LOAD(".trans");
+  } else {
+    PCSSL_LOAD("");
+  }
+#undef PCSSL_LOAD
+#else
+  emulator::load_quarters(Transpose, &line->bits, terms.at);
+#endif
+  return terms;
+}
+
 enum class Format { kFloat16, kBFloat16 };  // the second needs sm_80
 
 template <Format F>

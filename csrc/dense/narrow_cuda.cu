@@ -1,7 +1,6 @@
 // A block takes 64 rows at a time. Its threads prepare the factors in shared memory, as they would
 // a patch; its warps multiply them; and its threads take the product from shared memory again.
-#include <mma.h>
-
+#include "common/tensor_core.cuh"
 #include "dense/rounded.h"
 #include "norm/norm.cuh"
 
@@ -14,59 +13,48 @@ static_assert(kSide == kNarrowInputs);
 
 // The padding keeps the rows of a fragment on different banks.
 using Factor = Rounded[kSide][kSide + 8];
-using Product = float[kSide][kSide + 4];
+using Product = float[kSide][kSide + 8];
 
 // A warp's 16 x 32 of a 64 x 64 product.
 class Sums {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
  public:
-  template <bool, bool>
-  __device__ void add(const Factor&, const Factor&) {
-    __trap();
-  }
-  __device__ void write(float*, int) const {}
-#else
- public:
-  __device__ __forceinline__ Sums() { PCSSL_EACH(i, 2) nvcuda::wmma::fill_fragment(sums_[i], 0); }
-
   template <bool TransposeA, bool TransposeB>
   __device__ __forceinline__ void add(const Factor& a, const Factor& b) {
-#pragma unroll 2
-    for (int depth = 0; depth < kSide / kTile; ++depth) {
-      const auto left = fragment<nvcuda::wmma::matrix_a, TransposeA>(a, row(), depth * kTile);
-      PCSSL_EACH(i, 2) {
-        const auto right =
-            fragment<nvcuda::wmma::matrix_b, TransposeB>(b, depth * kTile, column(i));
-        nvcuda::wmma::mma_sync(sums_[i], left, right, sums_[i]);
+    PCSSL_EACH(depth, kSide / kSquare) {
+      const Terms left = square<TransposeA, TransposeA>(a, row(), depth * kSquare);
+      PCSSL_EACH(half, 2) {
+        const Terms right = square<TransposeB, !TransposeB>(b, depth * kSquare, column(2 * half));
+        PCSSL_EACH(i, 2) {
+          multiply_once<Format::kBFloat16>(sums_[2 * half + i], left.at,
+                                           {right[2 * i], right[2 * i + 1]});
+        }
       }
     }
   }
 
   __device__ __forceinline__ void write(float* to, int stride) const {
-    PCSSL_EACH(i, 2) {
-      nvcuda::wmma::store_matrix_sync(to + row() * stride + column(i), sums_[i], stride,
-                                      nvcuda::wmma::mem_row_major);
+    PCSSL_EACH(i, 4) PCSSL_EACH(lower, 2) {
+      store(to + (row() + lower * kQuads + quad_number()) * stride + column(i) + 2 * quad_lane(),
+            Pack<2>{sums_[i][2 * lower], sums_[i][2 * lower + 1]});
     }
   }
 
  private:
-  static constexpr int kTile = 16;
+  static constexpr int kSquare = 2 * kQuads;
 
-  __device__ static int row() { return warp_number() / 2 * kTile; }
-  __device__ static int column(int i) { return (warp_number() % 2 * 2 + i) * kTile; }
+  __device__ static int row() { return warp_number() / 2 * kSquare; }
+  __device__ static int column(int i) { return (warp_number() % 2 * 4 + i) * kQuads; }
 
-  template <class Use, bool Transpose>
-  __device__ __forceinline__ static auto fragment(const Factor& factor, int row, int column) {
-    using Order = std::conditional_t<Transpose, nvcuda::wmma::col_major, nvcuda::wmma::row_major>;
-    nvcuda::wmma::fragment<Use, kTile, kTile, kTile, __nv_bfloat16, Order> loaded;
-    const Rounded* const first = Transpose ? &factor[column][row] : &factor[row][column];
-    nvcuda::wmma::load_matrix_sync(loaded, reinterpret_cast<const __nv_bfloat16*>(first),
-                                   sizeof(factor[0]) / sizeof(Rounded));
-    return loaded;
+  // 16 x 16 of a factor, whose quarters go down first.
+  template <bool StoredTransposed, bool Turn>
+  __device__ __forceinline__ static Terms square(const Factor& factor, int row, int column) {
+    const int quarter = lane_number() / kQuads, line = lane_number() % kQuads;
+    row += quarter % 2 * kQuads, column += quarter / 2 * kQuads;
+    return load_quarters<Turn>(StoredTransposed ? &factor[column + line][row]
+                                                : &factor[row + line][column]);
   }
 
-  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kTile, kTile, kTile, float> sums_[2];
-#endif
+  float sums_[4][4] = {};
 };
 
 // A thread's share of 64 x 64 values of a matrix, from row `first` on. Beyond its end they are 0.
@@ -93,7 +81,7 @@ __device__ __forceinline__ void stage_weights(Factor& factor, const NarrowLayer&
   Share(layer.weight, kSide, first, layer.outputs).stage(factor, Channels<V>(Activation{}, 0));
 }
 
-struct alignas(32) ForwardTiles {
+struct alignas(16) ForwardTiles {
   Factor weight, x;
   Product y;
 };
@@ -131,7 +119,7 @@ __global__ void __launch_bounds__(kThreads, 2) dense_kernel(const NarrowDense p,
 }
 
 template <int Strips>
-struct alignas(32) BackwardTiles {
+struct alignas(16) BackwardTiles {
   Factor weight[Strips], x, at_y[2];
   Product at_x;
   // Of the input, then of each strip of outputs. In registers they would crowd out the sums.

@@ -15,24 +15,12 @@ using Tile = Terms[kTilePoints][kRowTerms + kQuad];
 
 // Beyond the cloud the last point repeats, which changes no maximum.
 __device__ __forceinline__ void fetch(Tile& tile, const Terms* x, int first, int points) {
-#pragma unroll
-  for (int i = threadIdx.x; i < kTilePoints * kRowTerms; i += kThreads) {
-    const Index point = smaller(first + i / kRowTerms, points - 1);
-    __pipeline_memcpy_async(&tile[i / kRowTerms][i % kRowTerms],
-                            x + point * kRowTerms + i % kRowTerms, sizeof(Terms));
+  PCSSL_EACH(i, kTilePoints * kRowTerms / kThreads) {
+    const int row = (i * kThreads + threadIdx.x) / kRowTerms, column = threadIdx.x % kRowTerms;
+    const Index point = smaller(first + row, points - 1);
+    __pipeline_memcpy_async(&tile[row][column], x + point * kRowTerms + column, sizeof(Terms));
   }
   __pipeline_commit();
-}
-
-__device__ __forceinline__ Terms rounded_terms(const float* from) {
-  const Pack<4> values[2] = {load<4>(from), load<4>(from + 4)};
-  Terms terms;
-  PCSSL_EACH(i, kLaneTerms) {
-    Rounded rounded;
-    round_into(rounded, values[i / 4][i % 4]);
-    set_term(terms, i, rounded.bits);
-  }
-  return terms;
 }
 
 struct Leader {
@@ -62,10 +50,9 @@ __global__ void __launch_bounds__(kThreads, 2) product_max_kernel(const RoundedM
   fetch(tiles[0], x, 0, points);
   Terms weights[kPairs][kBlocks][2];
   PCSSL_EACH(pair, kPairs) PCSSL_EACH(block, kBlocks) PCSSL_EACH(row, 2) {
-    if (block + row == 0) __syncwarp();  // or the compiler loads all floats first, and registers spill
+    const Index first = smaller(channel(pair, row), p.outputs - 1) * kRowTerms;
     weights[pair][block][row] =
-        rounded_terms(p.weight + smaller(channel(pair, row), p.outputs - 1) * kSearchedInputs +
-                      block * kQuadTerms + quad_lane() * kLaneTerms);
+        reinterpret_cast<const Terms*>(p.weight)[first + block * kQuad + quad_lane()];
   }
 
   Leader leaders[kPairs][2];

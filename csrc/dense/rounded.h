@@ -38,8 +38,8 @@ constexpr int kSearchedInputs = 128;
 
 // The largest entry of each column of x weight^T, per cloud, without storing the product.
 struct RoundedMax {
-  const Rounded* x;    // (B, N, kSearchedInputs)
-  const float* weight;  // (C, kSearchedInputs)
+  const Rounded* x;       // (B, N, kSearchedInputs)
+  const Rounded* weight;  // (C, kSearchedInputs)
   Index clouds, points, outputs;
   float* maxima;         // (B, C): NaN for a cloud that is not finite
   std::int32_t* argmax;  // (B, C), the first point that reaches it

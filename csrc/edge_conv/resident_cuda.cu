@@ -34,7 +34,8 @@ struct ShortGraph {
       if (slot + 4 < k) next = *(from += points);
       PCSSL_EACH(i, 4) visit(slot + i, own[i]);
     }
-    PCSSL_EACH(i, 3) if (slot + i < k) visit(slot + i, next[i]);
+#pragma unroll 1
+    for (; slot < k; ++slot) visit(slot, from->at[slot % 4]);
   }
 };
 
@@ -63,8 +64,7 @@ template <int Across>
 struct Slab {
   static constexpr int kWidth = Across * V, kSweep = kSlabThreads / Across;
 
-  Index cloud;
-  int points, channels, first_channel, across, channel, first_point;
+  int cloud, points, channels, first_channel, across, channel, first_point;
 
   __device__ explicit Slab(const Edges& edges)
       : points(static_cast<int>(edges.points)),
@@ -85,7 +85,7 @@ struct Slab {
   // The cloud's part of a tensor with `each` rows a point, and this thread's place in one of those.
   template <class T>
   __device__ T* rows_of(T* tensor, int each = 1) const {
-    return tensor + cloud * points * channels * each;
+    return tensor + Index{cloud} * (points * channels * each);
   }
   __device__ unsigned at(int row) const { return row * channels + channel; }
 
@@ -117,7 +117,7 @@ bool with_slab(const Edges& edges, const Gpu& gpu, Fits fits, Body body) {
 }
 
 template <int Across>
-__global__ void __launch_bounds__(kSlabThreads)
+__global__ void __launch_bounds__(kSlabThreads, 1)
     reduce_kernel(const EdgeReduce p, const ShortGraph graph, double* partial) {
   using S = Slab<Across>;
   __shared__ float of_warp[2][kSlabWarps][S::kWidth];
@@ -140,6 +140,7 @@ __global__ void __launch_bounds__(kSlabThreads)
       [&](int point, const Pack<V>& row) { table[point * Across] = directed(row); });
   __syncthreads();
 
+#pragma unroll 1
   for (int point = slab.first_point; point < graph.points; point += S::kSweep) {
     const Pack<V> own = directed(load<V>(pq + slab.at(2 * point + 1)));
     Pack<V> best, shift;
@@ -169,7 +170,7 @@ __global__ void __launch_bounds__(kSlabThreads)
   add_unshifted(sums[0], sums[1], S::total(of_warp[0], threadIdx.x),
                 S::total(of_warp[1], threadIdx.x), pq[c] + pq[slab.channels + c],
                 graph.points * graph.k);
-  PCSSL_EACH(i, 2) partial[(2 * slab.cloud + i) * slab.channels + c] = sums[i];
+  PCSSL_EACH(i, 2) partial[(Index{2} * slab.cloud + i) * slab.channels + c] = sums[i];
 }
 
 // The tables of P, of Q with a row of zeros for the lists' padding, and of the winners' shares.
@@ -320,7 +321,7 @@ class SlabGradient {
 // The winners' shares reach P by integer atomics, whose order makes no difference. Their unit is
 // about 2^-30 of the sum of the shares' sizes in that cloud and channel, so no sum can overflow.
 template <int Across>
-__global__ void __launch_bounds__(kSlabThreads)
+__global__ void __launch_bounds__(kSlabThreads, 1)
     gradient_kernel(const EdgeGradient p, const ShortGraph graph,
                     const Lists<PaddedGroups> incoming) {
   using S = Slab<Across>;

@@ -4,9 +4,6 @@
 // those is a bar that at least k points reach, and few more. The second pass lists them.
 #include "knn/selection.cuh"
 
-#ifndef PCSSL_A
-#define PCSSL_A 64
-#endif
 namespace pcssl {
 namespace {
 
@@ -14,7 +11,9 @@ constexpr Index kMostNeighbors = 256;
 
 // As many warps as leave each the registers that it needs.
 template <class Scores, int Steps>
-constexpr int kSearchWarps = Scores::kRegisters + 16 * Steps <= PCSSL_A ? 16 : Scores::kRegisters + 16 * Steps <= 104 ? 12 : 8;
+constexpr int kSearchWarps = Scores::kRegisters + 16 * Steps <= 64   ? 16
+                             : Scores::kRegisters + 16 * Steps <= 88 ? 12
+                                                                     : 8;
 
 // The groups are the places of `Steps` steps.
 template <int Steps, class Scores>
@@ -61,7 +60,7 @@ __device__ __forceinline__ void list_step(const StepScores& scores, int step, in
 
 // The warps share nothing but the cache. Only the first `warps` of them work.
 template <class Scores, int Steps>
-__global__ void __launch_bounds__(kSearchWarps<Scores, Steps> * kWarp, 1)
+__global__ void __launch_bounds__(kSearchWarps<Scores, Steps>* kWarp, 1)
     search_kernel(const Knn p, const typename Scores::Packed packed, int warps, int room) {
   const auto per_cloud = static_cast<unsigned>(ceil_div(p.points, warps * kWarpQueries));
   const Index cloud = blockIdx.x / per_cloud;
@@ -96,11 +95,12 @@ void search(const Knn& p, const Launch& launch) {
   const Index warp_bytes = kWarpQueries * room * sizeof(Candidate);
   const Index per_cloud = ceil_div(p.points, kWarpQueries);
   const Index to_fill_gpu = larger<Index>(1, ceil_div(p.clouds * per_cloud, gpu.multiprocessors));
-  const Index most = smaller<Index>(smaller<Index>(kWarps, to_fill_gpu), gpu.spare_bytes() / warp_bytes);
+  const Index most =
+      smaller<Index>(smaller<Index>(kWarps, to_fill_gpu), gpu.spare_bytes() / warp_bytes);
   const Index blocks = ceil_div(per_cloud, most), warps = ceil_div(per_cloud, blocks);
   start<kWarps * kWarp>(launch, "knn", search_kernel<Scores, Steps>,
-        Grid(p.clouds * blocks, warps * warp_bytes), p,
-        Scores::pack(p, launch), static_cast<int>(warps), room);
+                        Grid(p.clouds * blocks, warps * warp_bytes), p, Scores::pack(p, launch),
+                        static_cast<int>(warps), room);
 }
 
 // With few groups for each neighbour, too many points would reach the bar.

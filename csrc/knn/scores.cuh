@@ -168,7 +168,7 @@ template <int Blocks, int LimbCount, bool Wider>
 class ProductScores {
  public:
   using Packed = Limbs;
-  static constexpr int kRegisters = 8 * Blocks * LimbCount + 16 * (LimbCount - 1) + 32 * Wider;
+  static constexpr int kRegisters = 12 * Blocks * LimbCount + 16 * (LimbCount - 1) + 32 * Wider;
 
   static Packed pack(const Knn& p, const Launch& launch) {
     const Index steps = ceil_div(p.points, kStep), padded = p.clouds * steps * kStep;

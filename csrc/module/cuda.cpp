@@ -110,7 +110,7 @@ void rounded_max(py::handle context, Tensor x_tensor, Tensor weight_tensor, Tens
                  Tensor argmax) {
   const Call call(context);
   const auto x = aligned<Rounded>(call, "x", x_tensor, {kAny, kAny, kSearchedInputs});
-  const auto weight = aligned(call, "weight", weight_tensor, {kAny, kSearchedInputs});
+  const auto weight = aligned<Rounded>(call, "weight", weight_tensor, {kAny, kSearchedInputs});
   const Index B = x.size(0), C = weight.size(0);
   require_between("the number of points", x.size(1), 1);
   require_between("the number of channels", C, 1);

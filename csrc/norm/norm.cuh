@@ -70,7 +70,7 @@ __device__ void write_partial(const Patch<V>& patch, Index channels, const doubl
 constexpr int kSummedColumns = 8;
 
 template <class T>
-__global__ void     sum_parts_kernel(const T* partial, Index parts, Index size, T* out) {
+__global__ void sum_parts_kernel(const T* partial, Index parts, Index size, T* out) {
   __shared__ double of_warp[kThreads / kWarp][kSummedColumns];
   const Index column = Index{blockIdx.x} * kSummedColumns + threadIdx.x % kSummedColumns;
   double sum = 0;
@@ -91,8 +91,8 @@ __global__ void     sum_parts_kernel(const T* partial, Index parts, Index size, 
 template <class T>
 void sum_parts(const Launch& launch, const char* name, const T* partial, Index parts, Index size,
                T* out) {
-  start(launch, name, sum_parts_kernel<T>, ceil_div(size, kSummedColumns), partial,
-                     parts, size, out);
+  start(launch, name, sum_parts_kernel<T>, ceil_div(size, kSummedColumns), partial, parts, size,
+        out);
 }
 
 // Runs kernel(p, partial, ...) over `parts` parts, then adds up their sums into `sums`, (2, C).

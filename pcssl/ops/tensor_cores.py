@@ -53,7 +53,7 @@ class TensorCoreBackend(ComposedBackend):
         if not (bfloat16 and self.has_bfloat16 and len(w) == _SEARCHED_INPUTS):
             super().product_max(x, w, bfloat16, found, scatter)
             return
-        size, weight = rows_each(x, len(found.values)), w.T.contiguous()
+        size, weight = rows_each(x, len(found.values)), w.T.bfloat16().contiguous()
         if scatter is not None:
             scatter.zero_()
         for groups, piece in self._group_pieces(x, size, len(w)):

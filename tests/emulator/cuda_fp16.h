@@ -10,6 +10,21 @@ inline std::uint16_t __half_as_ushort(__half value) { return emulator::as<std::u
 
 namespace emulator {
 
+// ldmatrix.m8n8.x4.
+inline void load_quarters(bool transpose, const std::uint16_t* line, std::uint32_t (&pairs)[4]) {
+  if (reinterpret_cast<std::uintptr_t>(line) % 16) std::abort();
+  std::array<std::uint16_t, 8> own;
+  std::copy_n(line, 8, own.begin());
+  const auto of_lane = exchange(own, __LINE__);
+  const int quad = threadIdx.x % kLanes / 4, first = threadIdx.x % 4 * 2;
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const auto value = [&](int i) -> std::uint32_t {
+      return transpose ? of_lane(8 * quarter + i)[quad] : of_lane(8 * quarter + quad)[i];
+    };
+    pairs[quarter] = value(first) | value(first + 1) << 16;
+  }
+}
+
 // mma.m16n8k16, with the lanes' shares as the PTX manual lays them out.
 inline void multiply(bool bfloat16, float (&sums)[4], const std::uint32_t (&a)[4],
                      const std::uint32_t (&b)[2]) {
