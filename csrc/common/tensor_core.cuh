@@ -95,4 +95,27 @@ __device__ __forceinline__ void multiply(float (&sums)[4], const Terms (&rows)[2
   }
 }
 
+// Writes `values` as sums of bfloat16 limbs, `stride` apart. Three limbs carry all of a float32.
+template <int Limbs, int V>
+__device__ __forceinline__ void store_limbs(Rounded* to, int stride, Pack<V> values) {
+  PCSSL_EACH(limb, Limbs) {
+    Pack<V, Rounded> part;
+    PCSSL_EACH(v, V) round_into(part[v], values[v]), values[v] -= widened(part[v]);
+    store(to + limb * stride, part);
+  }
+}
+
+// Calls multiply(sums, a, b) for the pairs of limbs whose product matters. Tensor cores truncate
+// their sums, so float32's precision needs these added up apart, the smallest first.
+template <int Limbs, class Multiply>
+__device__ __forceinline__ void multiply_limbs(float (&sums)[4], Multiply multiply) {
+  if constexpr (Limbs == 1) {
+    multiply(sums, 0, 0);
+  } else {
+    float own[4] = {};
+    PCSSL_EACH(i, Limbs) PCSSL_EACH(a, Limbs - i) multiply(own, a, Limbs - 1 - i - a);
+    PCSSL_EACH(i, 4) sums[i] += own[i];
+  }
+}
+
 }  // namespace pcssl

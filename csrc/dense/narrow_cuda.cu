@@ -12,21 +12,35 @@ constexpr int kPartTiles = 4;  // that a block of the forward pass takes
 static_assert(kSide == kNarrowInputs);
 
 // The padding keeps the rows of a fragment on different banks.
-using Factor = Rounded[kSide][kSide + 8];
+using Plane = Rounded[kSide][kSide + 8];
 using Product = float[kSide][kSide + 8];
+
+template <int Limbs>
+struct alignas(16) Factor {
+  Plane limbs[Limbs];
+
+  __device__ __forceinline__ void set(int row, int column, const Pack<V>& values) {
+    store_limbs<Limbs>(&limbs[0][row][column], sizeof(Plane) / sizeof(Rounded), values);
+  }
+};
 
 // A warp's 16 x 32 of a 64 x 64 product.
 class Sums {
  public:
-  template <bool TransposeA, bool TransposeB>
-  __device__ __forceinline__ void add(const Factor& a, const Factor& b) {
-    PCSSL_EACH(depth, kSide / kSquare) {
-      const Terms left = square<TransposeA, TransposeA>(a, row(), depth * kSquare);
+  template <bool TransposeA, bool TransposeB, int Limbs>
+  __device__ __forceinline__ void add(const Factor<Limbs>& a, const Factor<Limbs>& b) {
+#pragma unroll(Limbs == 1 ? 4 : 1)
+    for (int depth = 0; depth < kSide; depth += kSquare) {
+      Terms left[Limbs], right[Limbs];
+      PCSSL_EACH(l, Limbs) left[l] = square<TransposeA, TransposeA>(a.limbs[l], row(), depth);
       PCSSL_EACH(half, 2) {
-        const Terms right = square<TransposeB, !TransposeB>(b, depth * kSquare, column(2 * half));
+        PCSSL_EACH(l, Limbs)
+        right[l] = square<TransposeB, !TransposeB>(b.limbs[l], depth, column(2 * half));
         PCSSL_EACH(i, 2) {
-          multiply_once<Format::kBFloat16>(sums_[2 * half + i], left.at,
-                                           {right[2 * i], right[2 * i + 1]});
+          multiply_limbs<Limbs>(sums_[2 * half + i], [&](float (&own)[4], int l, int r) {
+            multiply_once<Format::kBFloat16>(own, left[l].at,
+                                             {right[r][2 * i], right[r][2 * i + 1]});
+          });
         }
       }
     }
@@ -47,7 +61,7 @@ class Sums {
 
   // 16 x 16 of a factor, whose quarters go down first.
   template <bool StoredTransposed, bool Turn>
-  __device__ __forceinline__ static Terms square(const Factor& factor, int row, int column) {
+  __device__ __forceinline__ static Terms square(const Plane& factor, int row, int column) {
     const int quarter = lane_number() / kQuads, line = lane_number() % kQuads;
     row += quarter % 2 * kQuads, column += quarter / 2 * kQuads;
     return load_quarters<Turn>(StoredTransposed ? &factor[column + line][row]
@@ -71,44 +85,49 @@ struct Share {
     }
   }
 
-  __device__ __forceinline__ void stage(Factor& factor, const Channels<V>& own) const {
-    PCSSL_EACH(i, kOwnRows) store_floats(&factor[row(i)][column()], own.activated(packs[i]));
+  template <int Limbs>
+  __device__ __forceinline__ void stage(Factor<Limbs>& factor, const Channels<V>& own) const {
+    PCSSL_EACH(i, kOwnRows) factor.set(row(i), column(), own.activated(packs[i]));
   }
 };
 
-__device__ __forceinline__ void stage_weights(Factor& factor, const NarrowLayer& layer,
+template <int Limbs>
+__device__ __forceinline__ void stage_weights(Factor<Limbs>& factor, const NarrowLayer& layer,
                                               Index first) {
   Share(layer.weight, kSide, first, layer.outputs).stage(factor, Channels<V>(Activation{}, 0));
 }
 
-struct alignas(16) ForwardTiles {
-  Factor weight, x;
+template <int Limbs>
+struct ForwardTiles {
+  Factor<Limbs> weight, x;
   Product y;
 };
 
+template <int Limbs>
 __global__ void __launch_bounds__(kThreads, 2) dense_kernel(const NarrowDense p, double* partial) {
-  __shared__ ForwardTiles tiles;
+  auto& tiles = *shared_memory<ForwardTiles<Limbs>>();
   const NarrowLayer& layer = p.layer;
   const Patch<V> patch(layer.outputs);
   const Channels<V> input(layer.activation, Share::column());
   const Index begin = patch.part * kPartTiles * kSide;
-  const Index end = smaller(layer.rows, begin + kPartTiles * kSide);
-  Share x(layer.x, kSide, begin, end);
+  const auto rows = static_cast<int>(smaller<Index>(layer.rows - begin, kPartTiles * kSide));
+  const float* const from = layer.x + begin * kSide;
+  Share x(from, kSide, 0, rows);
   stage_weights(tiles.weight, layer, patch.channel - Share::column());
   ShiftedSums<V> own({});
-  for (Index first = begin; first < end; first += kSide) {
+  for (int first = 0; first < rows; first += kSide) {
     x.stage(tiles.x, input);
-    x = Share(layer.x, kSide, first + kSide, end);
+    x = Share(from, kSide, first + kSide, rows);
     __syncthreads();
     Sums y;
     y.add<false, true>(tiles.x, tiles.weight);
     y.write(tiles.y[0], sizeof(tiles.y[0]) / sizeof(float));
     __syncthreads();
-    if (first == begin) own.pivot = load<V>(&tiles.y[0][Share::column()]);
+    if (first == 0) own.pivot = load<V>(&tiles.y[0][Share::column()]);
     PCSSL_EACH(i, kOwnRows) {
-      if (first + Share::row(i) >= end) break;
+      if (first + Share::row(i) >= rows) break;
       const Pack<V> row = load<V>(&tiles.y[Share::row(i)][Share::column()]);
-      store(p.y + (first + Share::row(i)) * layer.outputs + patch.channel, row);
+      store(p.y + (begin + first + Share::row(i)) * layer.outputs + patch.channel, row);
       own.add(row);
     }
   }
@@ -118,19 +137,19 @@ __global__ void __launch_bounds__(kThreads, 2) dense_kernel(const NarrowDense p,
   write_partial(patch, layer.outputs, sums, partial);
 }
 
-template <int Strips>
-struct alignas(16) BackwardTiles {
-  Factor weight[Strips], x, at_y[2];
+template <int Strips, int Limbs>
+struct BackwardTiles {
+  Factor<Limbs> weight[Strips], x, at_y;
   Product at_x;
   // Of the input, then of each strip of outputs. In registers they would crowd out the sums.
   Channels<V> channels[1 + Strips][kAcross];
 };
 
 // Each block keeps its own gradient of the weights in registers, over every `blocks`-th tile.
-template <int Strips>
+template <int Strips, int Limbs>
 __global__ void __launch_bounds__(kThreads, 1)
     gradient_kernel(const NarrowGradient p, int blocks, float* weight_parts, double* partial) {
-  auto& tiles = *shared_memory<BackwardTiles<Strips>>();
+  auto& tiles = *shared_memory<BackwardTiles<Strips, Limbs>>();
   const NarrowLayer& layer = p.layer;
   const int across = threadIdx.x % kAcross, down = threadIdx.x / kAcross;
   if (down <= Strips) {
@@ -152,20 +171,20 @@ __global__ void __launch_bounds__(kThreads, 1)
     const Share x(layer.x, kSide, first, layer.rows);
     Sums at_x;
     PCSSL_EACH(strip, Strips) {
-      Factor& at_y = tiles.at_y[strip % 2];
+      if (strip > 0) __syncthreads();
       const Channels<V> own = tiles.channels[1 + strip][across];
       PCSSL_EACH(i, kOwnRows) {
         const bool exists = first + Share::row(i) < layer.rows;
-        store_floats(&at_y[Share::row(i)][Share::column()],
-                     exists ? own.input_gradients(y.packs[i], gradient.packs[i]) : Pack<V>{});
+        tiles.at_y.set(Share::row(i), Share::column(),
+                       exists ? own.input_gradients(y.packs[i], gradient.packs[i]) : Pack<V>{});
       }
       const Index next = strip + 1 < Strips ? first : first + blocks * kSide;
       gradient = read(p.gradient, (strip + 1) % Strips, next);
       y = read(p.y, (strip + 1) % Strips, next);
       if (strip == 0) x.stage(tiles.x, Channels<V>(tiles.channels[0][across]));
       __syncthreads();
-      at_x.add<false, false>(at_y, tiles.weight[strip]);
-      at_weight[strip].template add<true, false>(at_y, tiles.x);
+      at_x.add<false, false>(tiles.at_y, tiles.weight[strip]);
+      at_weight[strip].template add<true, false>(tiles.at_y, tiles.x);
     }
     at_x.write(tiles.at_x[0], sizeof(tiles.at_x[0]) / sizeof(float));
     __syncthreads();
@@ -187,15 +206,24 @@ __global__ void __launch_bounds__(kThreads, 1)
   write_partial(Patch<V>(kSide), kSide, sums, partial);
 }
 
-template <int Strips>
+template <int Limbs>
+void dense(const NarrowDense& p, const Launch& launch) {
+  const Index parts = ceil_div(p.layer.rows, kPartTiles * kSide), outputs = p.layer.outputs;
+  double* const partial = p.sums ? launch.workspace<double>(parts * 2 * outputs) : nullptr;
+  start(launch, "narrow_dense", dense_kernel<Limbs>,
+        Grid(Patch<V>::blocks(parts, outputs), sizeof(ForwardTiles<Limbs>)), p, partial);
+  if (p.sums) sum_parts(launch, "narrow_dense", partial, parts, 2 * outputs, p.sums);
+}
+
+template <int Strips, int Limbs>
 void differentiate(const NarrowGradient& p, const Launch& launch) {
   const Index blocks = smaller<Index>(Gpu(launch).multiprocessors, ceil_div(p.layer.rows, kSide));
   const Index weights = Strips * kSide * kSide;
   float* const weight_parts = launch.workspace<float>(blocks * weights);
   double* const partial = p.sums ? launch.workspace<double>(blocks * 2 * kSide) : nullptr;
-  start(launch, "narrow_gradient", gradient_kernel<Strips>,
-        Grid(blocks, sizeof(BackwardTiles<Strips>)), p, static_cast<int>(blocks), weight_parts,
-        partial);
+  start(launch, "narrow_gradient", gradient_kernel<Strips, Limbs>,
+        Grid(blocks, sizeof(BackwardTiles<Strips, Limbs>)), p, static_cast<int>(blocks),
+        weight_parts, partial);
   sum_parts(launch, "narrow_gradient", weight_parts, blocks, weights, p.weight_gradient);
   if (p.sums) sum_parts(launch, "narrow_gradient", partial, blocks, 2 * kSide, p.sums);
 }
@@ -203,14 +231,16 @@ void differentiate(const NarrowGradient& p, const Launch& launch) {
 }  // namespace
 
 void run(const NarrowDense& p, const Launch& launch) {
-  const Index parts = ceil_div(p.layer.rows, kPartTiles * kSide), outputs = p.layer.outputs;
-  if (p.sums) return start_reduction<V>(launch, "narrow", dense_kernel, p, parts, outputs, p.sums);
-  start(launch, "narrow", dense_kernel, Patch<V>::blocks(parts, outputs), p, nullptr);
+  p.layer.rounded ? dense<1>(p, launch) : dense<kExactLimbs>(p, launch);
 }
 
 void run(const NarrowGradient& p, const Launch& launch) {
-  if (p.layer.outputs == kSide) return differentiate<1>(p, launch);
-  p.layer.outputs == 2 * kSide ? differentiate<2>(p, launch) : differentiate<4>(p, launch);
+  const Index strips = p.layer.outputs / kSide;
+  if (!p.layer.rounded)
+    return (strips == 1 ? differentiate<1, kExactLimbs> : differentiate<2, kExactLimbs>)(p, launch);
+  (strips == 1   ? differentiate<1, 1>
+   : strips == 2 ? differentiate<2, 1>
+                 : differentiate<4, 1>)(p, launch);
 }
 
 }  // namespace pcssl

@@ -71,31 +71,32 @@ View<T> aligned(const Call& call, const char* name, Tensor tensor,
 }
 
 // `given` is a pcssl.ops.backend.Rows of one part.
-NarrowLayer narrow_layer(const Call& call, py::handle given, Tensor weight_tensor) {
+NarrowLayer narrow_layer(const Call& call, py::handle given, Tensor weight_tensor, bool rounded) {
   const py::list parts = given.attr("parts");
   require_between("the number of parts", parts.size(), 1, 1);
   const auto x = aligned(call, "x", parts[0], {kAny, kNarrowInputs});
   const auto weight = aligned(call, "weight", weight_tensor, {kAny, kNarrowInputs});
   const Index C = weight.size(0);
-  require_between("the number of channels", C, kNarrowInputs, kMostNarrowOutputs);
+  require_between("the number of channels", C, kNarrowInputs, (rounded ? 4 : 2) * kNarrowInputs);
   if (C & (C - 1)) throw py::value_error("the number of channels must be a power of two");
   const Activation before{call.optional("affine", given.attr("affine"), {3, kNarrowInputs}),
                           kNarrowInputs, given.attr("slope").cast<float>()};
-  return {x, x.size(0), before, weight, C};
+  return {x, x.size(0), before, weight, C, rounded};
 }
 
-void narrow_dense(py::handle context, py::handle rows, Tensor weight, Tensor y, Tensor sums) {
+void narrow_dense(py::handle context, py::handle rows, Tensor weight, bool rounded, Tensor y,
+                  Tensor sums) {
   const Call call(context);
-  const NarrowLayer layer = narrow_layer(call, rows, weight);
+  const NarrowLayer layer = narrow_layer(call, rows, weight, rounded);
   call.launch(NarrowDense{layer, aligned(call, "y", y, {layer.rows, layer.outputs}),
                           call.optional<double>("sums", sums, {2, layer.outputs})});
 }
 
-void narrow_gradient(py::handle context, py::handle rows, Tensor weight, Tensor gradient, Tensor y,
-                     Tensor affine, float slope, Tensor corrections, Tensor at_weight, Tensor at_x,
-                     Tensor sums) {
+void narrow_gradient(py::handle context, py::handle rows, Tensor weight, bool rounded,
+                     Tensor gradient, Tensor y, Tensor affine, float slope, Tensor corrections,
+                     Tensor at_weight, Tensor at_x, Tensor sums) {
   const Call call(context);
-  const NarrowLayer layer = narrow_layer(call, rows, weight);
+  const NarrowLayer layer = narrow_layer(call, rows, weight, rounded);
   const Index M = layer.rows, C = layer.outputs;
   call.launch(NarrowGradient{layer, aligned(call, "gradient", gradient, {M, C}),
                              y.is_none() ? nullptr : aligned(call, "y", y, {M, C}).data,
@@ -106,15 +107,26 @@ void narrow_gradient(py::handle context, py::handle rows, Tensor weight, Tensor 
                              call.optional<double>("sums", sums, {2, kNarrowInputs})});
 }
 
+void split_rows(py::handle context, Tensor x_tensor, Tensor limbs) {
+  const Call call(context);
+  const auto x = aligned(call, "x", x_tensor, {kAny, kSearchedInputs});
+  call.launch(
+      SplitRows{x, x.size(0),
+                aligned<Rounded>(call, "limbs", limbs, {x.size(0), kExactLimbs, kSearchedInputs})});
+}
+
 void rounded_max(py::handle context, Tensor x_tensor, Tensor weight_tensor, Tensor maxima,
                  Tensor argmax) {
   const Call call(context);
-  const auto x = aligned<Rounded>(call, "x", x_tensor, {kAny, kAny, kSearchedInputs});
-  const auto weight = aligned<Rounded>(call, "weight", weight_tensor, {kAny, kSearchedInputs});
+  const auto weight =
+      aligned<Rounded>(call, "weight", weight_tensor, {kAny, kAny, kSearchedInputs});
+  const Index limbs = weight.size(1) == 1 ? 1 : kExactLimbs;
+  const auto x = aligned<Rounded>(call, "x", x_tensor, {kAny, kAny, limbs, kSearchedInputs});
+  require_between("the number of limbs", weight.size(1), limbs, limbs);
   const Index B = x.size(0), C = weight.size(0);
   require_between("the number of points", x.size(1), 1);
   require_between("the number of channels", C, 1);
-  call.launch(RoundedMax{x, weight, B, x.size(1), C, call.view("maxima", maxima, {B, C}),
+  call.launch(RoundedMax{x, weight, limbs, B, x.size(1), C, call.view("maxima", maxima, {B, C}),
                          call.view<std::int32_t>("argmax", argmax, {B, C})});
 }
 
@@ -157,6 +169,7 @@ void bind_cuda(py::module_& module) {
       .def("copy_rows", copy_rows)
       .def("narrow_dense", narrow_dense)
       .def("narrow_gradient", narrow_gradient)
+      .def("split_rows", split_rows)
       .def("rounded_max", rounded_max)
       .def("rounded_pool", pool<Rounded>)
       .def("pool_gradient", pool_gradient)

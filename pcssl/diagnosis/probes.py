@@ -114,10 +114,10 @@ def _inference(given: Inputs) -> Sequence[Tensor]:
         return [*pooled, _edge_conv(x, weight, norm)[0]]
 
 
-def _rounded(given: Inputs) -> Sequence[Tensor]:
-    """In bfloat16, at the widths that have kernels of their own on a GPU."""
+def _standard_widths(bfloat16: bool, given: Inputs) -> Sequence[Tensor]:
+    """At the widths that have kernels of their own on a GPU."""
     found = []
-    with torch.autocast(given.device.type, torch.bfloat16):
+    with torch.autocast(given.device.type, torch.bfloat16, enabled=bfloat16):
         for inputs, pooling in ((64, None), (128, "max"), (40, "max-mean")):
             x, weight = given.leaf(2, given.points // 4, inputs), given.leaf(128, inputs)
             layer = x, weight, given.norm(128, slope=1.0)
@@ -176,7 +176,8 @@ PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "pooled_linear_max_mean": partial(_layer, partial(ops.pooled_linear, pooling="max-mean"), 12),
     "stacked": _stacked,
     "inference": _inference,
-    ROUNDED: _rounded,
+    "float32": partial(_standard_widths, False),
+    ROUNDED: partial(_standard_widths, True),
     "mixed_moments": _mixed_moments,
     "invariance": _invariance,
     "views": _views,

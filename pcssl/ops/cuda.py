@@ -35,6 +35,11 @@ class CudaBackend(TensorCoreBackend):
     def has_bfloat16(self) -> bool:
         return torch.cuda.get_device_capability(self.device) >= (8, 0)
 
+    @cached_property
+    def splits_float32(self) -> bool:
+        # The data centres' GPUs. They also have the shared memory for three limbs.
+        return torch.cuda.get_device_capability(self.device) in ((8, 0), (9, 0), (10, 0))
+
     def context(self) -> Context:
         stream = torch.cuda.current_stream(self.device).cuda_stream
         return Context(

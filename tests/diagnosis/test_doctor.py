@@ -49,6 +49,8 @@ def test_a_healthy_machine_passes():
 def test_every_operator_has_a_probe():
     registered = {name for name in dir(torch.ops.pcssl) if name != "name" and name[0] != "_"}
     assert {name.removesuffix("_backward") for name in registered} == PROBES.keys() - {
+        "bfloat16",
+        "float32",
         "stacked",
         "inference",
     }

@@ -14,7 +14,7 @@ from tests.native.builds import ROOT, build
 
 class EmulatedBackend(CudaBackend):
     launch = Backend.launch
-    has_bfloat16 = True
+    has_bfloat16 = splits_float32 = True
     order = 0
     # With two multiprocessors, even a test's few clouds get the kernels that fill a real GPU.
     multiprocessors, shared_bytes = 2, 227 << 10

@@ -49,18 +49,18 @@ def test_every_kernel_is_clean(source):
     ("file", "right", "wrong", "tests", "symptom"),
     [
         pytest.param(
-            "edge_conv/edge_conv_cuda.cu",
-            "store(won + at, share);",
-            "store(won + at + V, share);",
+            "edge_conv/resident_cuda.cu",
+            "of_q_(of_p_ + plane()),",
+            "of_q_(of_p_ + plane() + 1),",
             "emulated and edge_conv and matches",
             "heap-buffer-overflow",
             id="an index out of bounds",
         ),
         pytest.param(
-            "knn/knn_cuda.cu",
+            "dense/product_max_cuda.cu",
             "__syncthreads();",
             "",
-            "emulated and finds_the_nearest",
+            "emulated and limbs and max",
             "1 failed",
             id="a removed barrier",
         ),

@@ -108,6 +108,20 @@ def test_a_gradient_that_is_not_finite_reaches_the_winners(cuda_backend):
     assert gradient[1].isfinite().all()
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    ("layer", "inputs", "outputs"),
+    [
+        ("linear_norm", 64, 64),
+        ("linear_norm", 64, 128),
+        ("edge_conv", 64, 64),
+        ("max", 128, 150),
+    ],
+)
+def test_limbs_keep_the_precision_of_float32(cuda_backend, layer, inputs, outputs, frozen):
+    Case(layer, normal(3, 91, inputs), outputs, frozen=frozen).check(cuda_backend, 3e-6)
+
+
 def on_grid(*shape, seed):
     """Values that bfloat16 holds, so that only a layer's own results are rounded."""
     return (normal(*shape, seed=seed) * 4).round() / 4
