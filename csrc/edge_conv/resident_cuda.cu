@@ -9,7 +9,7 @@ namespace {
 
 constexpr int V = 4;
 constexpr int kSlabThreads = 1024, kSlabWarps = kSlabThreads / kWarp;
-constexpr int kMostAcross = 8;  // threads to a point: their loads then meet no bank twice
+constexpr int kMostAcross = 8;  // threads to a point; with so many, a gather meets no bank twice
 constexpr int kMostSweeps = 4;  // points of a thread whose gradients it keeps in registers
 
 // The neighbours in 16 bits, four slots at a time, since every slab reads them again.
@@ -233,7 +233,7 @@ class SlabGradient {
     Slots points[kMostSweeps];
   };
 
-  // Leaves zeros in the shares' table, which from here on holds V planes of integer sums.
+  // Leaves zeros in the shares' table, which from here on holds integer sums.
   __device__ __forceinline__ Wins take_shares(const float* units) const {
     Wins wins;
     Pack<V, std::uint8_t> slots[kMostSweeps];
@@ -286,9 +286,10 @@ class SlabGradient {
 
  private:
   __device__ int plane() const { return graph_.points * Across; }
+  // Each pack is turned a little further, to spread one channel's sums over the banks.
   __device__ int& won(int point, int v) const {
-    return reinterpret_cast<int*>(shares_ -
-                                  slab_.across)[v * plane() + point * Across + slab_.across];
+    const unsigned pack = point * Across;
+    return reinterpret_cast<int*>(shares_ + pack)[(v + pack / kMostAcross) % V];
   }
   __device__ static void add(Pack<V>& total, const Pack<V> row) {
     PCSSL_EACH(v, V) total[v] += row[v];

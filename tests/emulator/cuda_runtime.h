@@ -50,7 +50,8 @@ inline unsigned order = 0;
 // Of the GPU that is emulated. A test may choose another.
 inline int multiprocessors = 2, shared_bytes = 227 << 10;
 
-// A block's dynamic share: a new allocation of just that size, full of NaN.
+// A block's dynamic share: a new allocation of just that size. Its bits are NaN in every
+// floating-point type, and large as integers.
 inline std::unique_ptr<void, void (*)(void*)> shared_memory(nullptr, std::free);
 
 template <class To, class From>
@@ -167,7 +168,8 @@ inline void run_grid(const char* name, std::int64_t blocks, int threads,
     blockIdx.x = block;
     void* memory;
     if (posix_memalign(&memory, 128, dynamic_bytes)) throw std::bad_alloc();
-    shared_memory.reset(std::memset(memory, 0xFF, dynamic_bytes));
+    shared_memory.reset(memory);
+    std::fill_n(static_cast<std::uint32_t*>(memory), dynamic_bytes / 4, 0x7FC07FC0);
     do {
       const auto lanes = turns(kLanes, random);
       for (const unsigned warp : turns(threads / kLanes, random))
