@@ -1,9 +1,9 @@
 """Two processes with unequal shards compute what one does on the whole batch."""
 
 import torch
-import torch.distributed as dist
 
 from pcssl import distributed, encoders, ops
+from tests.fixtures.processes import on_two_ranks_of_gloo
 from tests.fixtures.runs import narrow
 from tests.ops.cases import assert_near, normal
 
@@ -18,24 +18,15 @@ def one_step(name, dtype, shard):
     return gradients, *encoder.buffers()
 
 
-def compare_on_rank(rank, store):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+def compare_on_rank(group, rank):
     for name in encoders.ENCODERS.names:
         for dtype in (torch.float32, torch.float64):  # the kernels, then the references
             expected = one_step(name, dtype, slice(None))
-            with distributed.sharded_over(dist.group.WORLD, [2, 5]):
+            with distributed.sharded_over(group, [2, 5]):
                 found = one_step(name, dtype, [slice(2), slice(2, None)][rank])
             for pair in zip(found, expected, strict=True):
                 assert_near(pair[0], pair[1].double(), 1e-4, f"{name} in {dtype}")
-    dist.destroy_process_group()
 
 
-def test_gradients_and_running_statistics_match_one_process(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    context = torch.multiprocessing.spawn(
-        compare_on_rank, [(tmp_path / "store").as_uri()], nprocs=2, join=False
-    )
-    while not context.join():
-        pass
-    assert [process.exitcode for process in context.processes] == [0, 0]
+def test_gradients_and_running_statistics_match_one_process():
+    on_two_ranks_of_gloo(compare_on_rank)

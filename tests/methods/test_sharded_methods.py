@@ -1,9 +1,9 @@
 """Two processes with unequal shards get one process's loss, gradients and state."""
 
 import torch
-import torch.distributed as dist
 
 from pcssl import distributed, encoders, methods
+from tests.fixtures.processes import on_two_ranks_of_gloo
 from tests.fixtures.runs import narrow
 
 
@@ -25,21 +25,12 @@ def two_steps(name, shard):
     return loss, encoder.state_dict(), method.state_dict()
 
 
-def compare_on_rank(rank, store):
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+def compare_on_rank(group, rank):
     for name in methods.METHODS.names:
         expected = two_steps(name, slice(None))
-        with distributed.sharded_over(dist.group.WORLD, [2, 5]):
+        with distributed.sharded_over(group, [2, 5]):
             torch.testing.assert_close(two_steps(name, [slice(2), slice(2, None)][rank]), expected)
-    dist.destroy_process_group()
 
 
-def test_every_method_matches_one_process(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    context = torch.multiprocessing.spawn(
-        compare_on_rank, [(tmp_path / "store").as_uri()], nprocs=2, join=False
-    )
-    while not context.join():
-        pass
-    assert [process.exitcode for process in context.processes] == [0, 0]
+def test_every_method_matches_one_process():
+    on_two_ranks_of_gloo(compare_on_rank)
