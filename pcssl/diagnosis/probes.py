@@ -118,7 +118,7 @@ def _standard_widths(bfloat16: bool, given: Inputs) -> Sequence[Tensor]:
     """At the widths that have kernels of their own on a GPU."""
     found = []
     with torch.autocast(given.device.type, torch.bfloat16, enabled=bfloat16):
-        for inputs, pooling in ((64, None), (128, "max"), (40, "max-mean")):
+        for inputs, pooling in zip((64, 128, 40), (None, *get_args(Pooling)), strict=True):
             x, weight = given.leaf(2, given.points // 4, inputs), given.leaf(128, inputs)
             layer = x, weight, given.norm(128, slope=1.0)
             out = (ops.pooled_linear(*layer, pooling) if pooling else ops.linear_norm(*layer))[0]
