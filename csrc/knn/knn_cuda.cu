@@ -1,130 +1,189 @@
-// A warp scores its queries against the whole cloud twice, and no score reaches memory.
-//
-// The first pass deals the points into groups and keeps each group's best score. The k-th best of
-// those is a bar that at least k points reach, and few more. The second pass lists them.
+// A warp owns a few queries. It scores them against a tile of points with all sums in registers,
+// and selects from those registers, so that no score ever reaches memory.
+#include "common/patch.cuh"
+#include "knn/knn.h"
 #include "knn/selection.cuh"
 
 namespace pcssl {
 namespace {
 
-constexpr Index kMostNeighbors = 256;
+constexpr int kPointsPerLane = 8, kTile = kPointsPerLane * kWarp;
+// Three blocks of this size leave each thread the registers for its sums and lists.
+constexpr int kSearchThreads = 128;
+static_assert(kTile == kThreads, "packing gives each thread one point of a tile");
 
-// As many warps as leave each the registers that it needs.
-template <class Scores, int Steps>
-constexpr int kSearchWarps = Scores::kRegisters + 16 * Steps <= 64   ? 16
-                             : Scores::kRegisters + 16 * Steps <= 88 ? 12
-                                                                     : 8;
+// The clouds as tiles of (channels, kTile), centred where they are scored by dot products.
+struct Packed {
+  float* tiles;
+  float* offsets;  // (B, tiles, kTile): what a score starts from; NaN beyond the last point
+  int tiles_per_cloud, channels;
+};
 
-// The groups are the places of `Steps` steps.
-template <int Steps, class Scores>
-__device__ __forceinline__ void find_bars(Scores& source, int steps, int k, float (&bars)[2]) {
-  bars[0] = bars[1] = -FLT_MAX;
-  if (k > Steps * kStep) return;
-  float maxima[2][Steps * kLanePoints];
-  PCSSL_EACH(row, 2) PCSSL_EACH(i, Steps * kLanePoints) maxima[row][i] = -INFINITY;
-  for (int first = 0; first < steps; first += Steps) {
-    PCSSL_EACH(step, Steps) {
-      if (first + step >= steps) break;
-      StepScores scores;
-      source.score(first + step, scores);
-      PCSSL_EACH(row, 2) PCSSL_EACH(i, kLanePoints) {
-        float& most = maxima[row][step * kLanePoints + i];
-        most = fmaxf(most, scores[row][i]);
+// A lane reads four places of a tile at once, and must get points 32 apart.
+__device__ __forceinline__ int point_at(int place) {
+  return place / (4 * kWarp) * (4 * kWarp) + place % 4 * kWarp + place / 4 % kWarp;
+}
+
+__global__ void centre_kernel(const Knn p, float* centres) {
+  const Patch<1> patch(p.channels);
+  const float* const x = p.x + patch.part * p.points * p.channels;
+  float sum = 0;
+#pragma unroll 8
+  for (Index point = patch.active ? patch.down : p.points; point < p.points; point += kDown) {
+    sum += finite_or_zero(x[point * p.channels + patch.channel]);
+  }
+  const double sums[1] = {sum};
+  sum_down(patch, p.channels, sums, [&](Index c, double total) {
+    centres[patch.part * p.channels + c] = static_cast<float>(total / p.points);
+  });
+}
+
+__global__ void pack_kernel(const Knn p, const float* centres, const Packed packed) {
+  const Index tile = blockIdx.x, cloud = tile / packed.tiles_per_cloud;
+  const Index point = tile % packed.tiles_per_cloud * kTile + point_at(threadIdx.x);
+  float squares = 0;
+  for (Index c = 0; c < packed.channels; ++c) {
+    float value = 0;
+    if (point < p.points && c < p.channels) {
+      value = p.x[(cloud * p.points + point) * p.channels + c];
+      if (centres) value -= centres[cloud * p.channels + c], squares += value * value;
+    }
+    packed.tiles[(tile * packed.channels + c) * kTile + threadIdx.x] = value;
+  }
+  packed.offsets[tile * kTile + threadIdx.x] = point < p.points ? -0.5f * squares : NAN;
+}
+
+template <bool Direct, int Slots>
+struct Search {
+  static constexpr int kDepth = Direct ? 4 : 16;  // channels in shared memory at once
+  static constexpr int kWarpQueries = Slots <= 2 && !Direct ? 8 : 4;
+  static constexpr int kQueries = kWarpQueries * kSearchThreads / kWarp;
+  static_assert(kDepth * kQueries <= 4 * kSearchThreads, "one copy a thread fetches the queries");
+
+  struct alignas(16) Stage {
+    float points[kDepth][kTile];
+    float queries[kDepth][kQueries];
+  };
+
+  // Starts the copy of kDepth channels. It goes on while the other stage is being multiplied.
+  __device__ __forceinline__ static void fetch(Stage& stage, const float* points,
+                                               const float* queries) {
+#pragma unroll
+    for (int i = 4 * threadIdx.x; i < kDepth * kTile; i += 4 * kSearchThreads) {
+      __pipeline_memcpy_async(&stage.points[i / kTile][i % kTile], points + i, 16);
+    }
+    const int c = 4 * threadIdx.x / kQueries, query = 4 * threadIdx.x % kQueries;
+    if (c < kDepth)
+      __pipeline_memcpy_async(&stage.queries[c][query], queries + c * kTile + query, 16);
+    __pipeline_commit();
+  }
+
+  __device__ __forceinline__ static void score(const Stage& stage,
+                                               float (&sums)[kWarpQueries][kPointsPerLane]) {
+#pragma unroll 4
+    for (int c = 0; c < kDepth; ++c) {
+      const Pack<4> points[2] = {load<4>(&stage.points[c][4 * lane_number()]),
+                                 load<4>(&stage.points[c][4 * (kWarp + lane_number())])};
+      PCSSL_EACH(group, kWarpQueries / 4) {
+        const Pack<4> queries =
+            load<4>(&stage.queries[c][warp_number() * kWarpQueries + 4 * group]);
+        PCSSL_EACH(q, 4) PCSSL_EACH(r, kPointsPerLane) {
+          float& sum = sums[4 * group + q][r];
+          const float point = points[r / 4][r % 4], difference = point - queries[q];
+          sum = Direct ? fmaf(-difference, difference, sum) : fmaf(point, queries[q], sum);
+        }
       }
     }
   }
-  PCSSL_EACH(row, 2) bars[row] = reached_by(k, maxima[row]);
+};
+
+template <int Slots>
+__device__ __forceinline__ void write_neighbors(const WarpShortlist<Slots>& list, int self, int k,
+                                                Index* to) {
+  int filled = 1;
+  PCSSL_EACH(s, Slots) {
+    if (list.index[s] >= 0) to[1 + list.rank(s, k - 1)] = list.index[s];
+    filled += __popc(__ballot_sync(kAllLanes, list.index[s] >= 0));
+  }
+  __syncwarp();
+  if (lane_number() == 0) complete_row(to, self, filled, k);
 }
 
-__device__ __forceinline__ void list_step(const StepScores& scores, int step, int room,
-                                          Shortlist (&lists)[2]) {
-  // Both rows' counts travel in one number.
-  float reaching[2] = {};
-  PCSSL_EACH(row, 2) PCSSL_EACH(i, kLanePoints) {
-    reaching[row] += scores[row][i] >= lists[row].bar ? 1.0f : 0.0f;
-  }
-  const auto own = static_cast<int>(reaching[0] + 65536 * reaching[1]);
-  if (!__ballot_sync(kAllLanes, own)) return;
-  const int other = __shfl_xor_sync(kAllLanes, own, 1);
-  const int other_pair = __shfl_xor_sync(kAllLanes, own + other, 2);
-  const int before = (quad_lane() & 1 ? other : 0) + (quad_lane() & 2 ? other_pair : 0);
-  const int total = own + other + other_pair;
-  const int befores[2] = {before & 0xFFFF, before >> 16}, totals[2] = {total & 0xFFFF, total >> 16};
-  const int longest = larger(lists[0].count + totals[0], lists[1].count + totals[1]);
-  if (__ballot_sync(kAllLanes, longest > room)) PCSSL_EACH(row, 2) lists[row].prune();
-  PCSSL_EACH(row, 2) {
-    lists[row].add(scores[row], step * kStep + quad_lane() * kLanePoints, befores[row],
-                   totals[row]);
-  }
-}
-
-// The warps share nothing but the cache. Only the first `warps` of them work.
-template <class Scores, int Steps>
-__global__ void __launch_bounds__(kSearchWarps<Scores, Steps>* kWarp, 1)
-    search_kernel(const Knn p, const typename Scores::Packed packed, int warps, int room) {
-  const auto per_cloud = static_cast<unsigned>(ceil_div(p.points, warps * kWarpQueries));
+template <bool Direct, int Slots>
+__global__ void __launch_bounds__(kSearchThreads, Slots == 1 ? 3 : 2)
+    search_kernel(const Knn p, const Packed packed) {
+  using S = Search<Direct, Slots>;
+  __shared__ typename S::Stage stages[2];
+  const int tiles = packed.tiles_per_cloud, chunks = packed.channels / S::kDepth;
+  const int per_cloud = tiles * (kTile / S::kQueries), wanted = static_cast<int>(p.k) - 1;
   const Index cloud = blockIdx.x / per_cloud;
-  const int first_query = (blockIdx.x % per_cloud * warps + warp_number()) * kWarpQueries;
-  if (warp_number() >= warps || first_query >= p.points) return;
-  const int query = first_query + quad_number();
-  const int steps = static_cast<int>(packed.steps), k = static_cast<int>(p.k);
+  const int first_place = blockIdx.x % per_cloud * S::kQueries;
+  if (point_at(first_place) >= p.points) return;
+  constexpr Index kChunk = S::kDepth * kTile;
+  const float* points = packed.tiles + cloud * tiles * chunks * kChunk;
+  const float* const queries = points + first_place / kTile * chunks * kChunk + first_place % kTile;
+  const int own_place = first_place + warp_number() * S::kWarpQueries;
 
-  Scores source(packed, cloud, query);
-  float bars[2];
-  find_bars<Steps>(source, steps, k, bars);
-  Candidate* const own =
-      shared_memory<Candidate>() + (warp_number() * kWarpQueries + quad_number()) * room;
-  Shortlist lists[2] = {{own, query, k, bars[0]},
-                        {own + kQuads * room, query + kQuads, k, bars[1]}};
-  for (int step = 0; step < steps; ++step) {
-    StepScores scores;
-    source.score(step, scores);
-    list_step(scores, step, room, lists);
+  WarpShortlist<Slots> lists[S::kWarpQueries];
+  PCSSL_EACH(q, S::kWarpQueries) lists[q].clear(wanted);
+  S::fetch(stages[0], points, queries);
+  for (int tile = 0, stage = 0; tile < tiles; ++tile) {
+    float sums[S::kWarpQueries][kPointsPerLane];
+    PCSSL_EACH(half, 2) {
+      const Pack<4> offsets = load<4>(packed.offsets + (cloud * tiles + tile) * kTile +
+                                      4 * (half * kWarp + lane_number()));
+      PCSSL_EACH(q, S::kWarpQueries) PCSSL_EACH(r, 4) sums[q][4 * half + r] = offsets[r];
+    }
+    for (int chunk = 1; chunk <= chunks; ++chunk, stage ^= 1) {
+      __pipeline_wait_prior(0);
+      __syncthreads();  // this stage has arrived, and everyone is done with the other
+      if (chunk < chunks || tile + 1 < tiles) {
+        S::fetch(stages[stage ^ 1], points += kChunk,
+                 queries + (chunk < chunks ? chunk : 0) * kChunk);
+      }
+      S::score(stages[stage], sums);
+    }
+    PCSSL_EACH(q, S::kWarpQueries) {
+      const int self = point_at(own_place + q) - tile * kTile - lane_number();
+      PCSSL_EACH(r, kPointsPerLane) sums[q][r] = self == r * kWarp ? NAN : sums[q][r];
+      if (wanted > 0) lists[q].merge(sums[q], tile * kTile, wanted);
+    }
   }
-  PCSSL_EACH(row, 2) {
-    const int self = lists[row].self;
-    lists[row].write(self < p.points ? p.neighbors + (cloud * p.points + self) * k : nullptr);
+  PCSSL_EACH(q, S::kWarpQueries) {
+    const int self = point_at(own_place + q);
+    if (self >= p.points) continue;
+    write_neighbors(lists[q], self, wanted + 1, p.neighbors + (cloud * p.points + self) * p.k);
   }
 }
 
-template <class Scores, int Steps>
+template <bool Direct, int Slots>
 void search(const Knn& p, const Launch& launch) {
-  constexpr int kWarps = kSearchWarps<Scores, Steps>;
-  const Gpu gpu(launch);
-  const int room = Shortlist::room_for(p.k);
-  const Index warp_bytes = kWarpQueries * room * sizeof(Candidate);
-  const Index per_cloud = ceil_div(p.points, kWarpQueries);
-  const Index to_fill_gpu = larger<Index>(1, ceil_div(p.clouds * per_cloud, gpu.multiprocessors));
-  const Index most =
-      smaller<Index>(smaller<Index>(kWarps, to_fill_gpu), gpu.spare_bytes() / warp_bytes);
-  const Index blocks = ceil_div(per_cloud, most), warps = ceil_div(per_cloud, blocks);
-  start<kWarps * kWarp>(launch, "knn", search_kernel<Scores, Steps>,
-                        Grid(p.clouds * blocks, warps * warp_bytes), p, Scores::pack(p, launch),
-                        static_cast<int>(warps), room);
+  using S = Search<Direct, Slots>;
+  float* const centres = Direct ? nullptr : launch.workspace<float>(p.clouds * p.channels);
+  if (!Direct)
+    start(launch, "knn", centre_kernel, Patch<1>::blocks(p.clouds, p.channels), p, centres);
+  const Index per_cloud = ceil_div(p.points, kTile), tiles = p.clouds * per_cloud;
+  const Index channels = round_up(p.channels, S::kDepth);
+  const Packed packed{launch.workspace<float>(tiles * channels * kTile),
+                      launch.workspace<float>(tiles * kTile), static_cast<int>(per_cloud),
+                      static_cast<int>(channels)};
+  start(launch, "knn", pack_kernel, tiles, p, centres, packed);
+  start<kSearchThreads>(launch, "knn", search_kernel<Direct, Slots>, tiles * (kTile / S::kQueries),
+                        p, packed);
 }
 
-// With few groups for each neighbour, too many points would reach the bar.
-template <class Scores>
+template <bool Direct>
 void search(const Knn& p, const Launch& launch) {
-  5 * p.k <= 4 * kStep ? search<Scores, 2>(p, launch) : search<Scores, 4>(p, launch);
-}
-
-template <int LimbCount>
-void search_by_products(const Knn& p, const Launch& launch) {
-  if (p.channels <= 2 * kQuadTerms) return search<ProductScores<2, LimbCount, false>>(p, launch);
-  if (p.channels <= 4 * kQuadTerms && LimbCount == 1)
-    return search<ProductScores<4, 1, false>>(p, launch);
-  search<ProductScores<2, LimbCount, true>>(p, launch);
+  if (p.k - 1 <= kWarp) return search<Direct, 1>(p, launch);
+  if (p.k - 1 <= 2 * kWarp) return search<Direct, 2>(p, launch);
+  search<Direct, kMostGpuNeighbors / kWarp>(p, launch);
 }
 
 }  // namespace
 
 void run(const Knn& p, const Launch& launch) {
-  if (p.k > kMostNeighbors) {
-    throw std::length_error("on a GPU, k must be at most 256, not " + std::to_string(p.k));
-  }
-  if (p.channels <= kMostDirectChannels) return search<DifferenceScores>(p, launch);
-  p.rounded ? search_by_products<1>(p, launch) : search_by_products<2>(p, launch);
+  require_gpu_neighbors(p.k);
+  p.channels <= kMostDirectChannels ? search<true>(p, launch) : search<false>(p, launch);
 }
 
 }  // namespace pcssl

@@ -1,119 +1,94 @@
-// A quad's choice of one query's nearest points. A NaN score is never chosen.
+// A warp's best scores so far, sorted across its lanes' registers. NaN marks a score to pass over.
 #pragma once
 
-#include "knn/scores.cuh"
+#include "common/device.cuh"
 
 namespace pcssl {
-namespace {
 
-// A score that at least k of the quad's `maxima` reach, and hardly more.
-template <int Count>
-__device__ __forceinline__ float reached_by(int k, const float (&maxima)[Count]) {
-  float low = INFINITY, high = -INFINITY;
-  PCSSL_EACH(i, Count) low = fminf(low, maxima[i]), high = fmaxf(high, maxima[i]);
-  low = quad_reduce(low, Smallest{}), high = quad_reduce(high, Largest{});
-#pragma unroll 1
-  for (int round = 0; round < 9; ++round) {
-    const float middle = 0.5f * low + 0.5f * high;
-    float reaching = 0;
-    PCSSL_EACH(i, Count) reaching += maxima[i] >= middle ? 1.0f : 0.0f;
-    const bool enough = quad_reduce(reaching, Sum{}) >= k;
-    low = enough ? middle : low, high = enough ? high : middle;
+// The `wanted`-th largest of the lanes' values, by a bitonic sort. No value may be NaN.
+__device__ __forceinline__ float wanted_largest(float value, int wanted) {
+#pragma unroll
+  for (int size = 2; size <= kWarp; size *= 2) {
+#pragma unroll
+    for (int distance = size / 2; distance > 0; distance /= 2) {
+      const float other = __shfl_xor_sync(kAllLanes, value, distance);
+      const bool keeps_larger = ((lane_number() & size) == 0) == ((lane_number() & distance) == 0);
+      value = keeps_larger ? fmaxf(value, other) : fminf(value, other);
+    }
   }
-  // One of the scores itself, so that copies of a point tie with it.
-  float least = INFINITY;
-  PCSSL_EACH(i, Count) least = maxima[i] >= low ? fminf(least, maxima[i]) : least;
-  return fmaxf(quad_reduce(least, Smallest{}), -FLT_MAX);
+  return __shfl_sync(kAllLanes, value, wanted - 1);
 }
 
-struct alignas(8) Candidate {
-  float score;
-  int point;
-};
+// Place slot * 32 + lane, highest first. The list ends in the last place, so that the score to beat
+// is always in the same register, and the places before its start hold infinity.
+template <int Slots>
+struct WarpShortlist {
+  float score[Slots];
+  int index[Slots];
 
-// The points that have reached a bar so far, in shared memory. They come in order of index.
-struct Shortlist {
-  Candidate* entries;
-  int self, k, count;
-  float bar, bar_when_full;  // once k are listed, a later point must do better than tie
-
-  __device__ Shortlist(Candidate* room, int query, int neighbors, float reached)
-      : entries(room),
-        self(query),
-        k(neighbors),
-        count(0),
-        bar(reached),
-        bar_when_full(nextafterf(reached, INFINITY)) {}
-
-  // A step always fits beside k entries. The length is odd, to spread the quads over the banks.
-  static int room_for(Index k) {
-    return static_cast<int>(k + larger<Index>(kStep, smaller<Index>(k + 16, 2 * kStep))) | 1;
+  __device__ __forceinline__ static int rank(int slot, int wanted) {
+    return slot * kWarp + lane_number() - (Slots * kWarp - wanted);
   }
 
-  // Larger for the nearer point, then for the lower index. The query itself comes last.
-  __device__ __forceinline__ std::uint64_t key(const Candidate& entry) const {
-    const std::uint32_t bits = __float_as_uint(entry.score + 0.0f);
-    const std::uint32_t ordered = bits ^ (static_cast<std::int32_t>(bits) >> 31 | 0x80000000u);
-    return std::uint64_t{entry.point == self ? 0 : ordered} << 32 |
-           static_cast<std::uint32_t>(~entry.point);
+  __device__ __forceinline__ void clear(int wanted) {
+#pragma unroll
+    for (int s = 0; s < Slots; ++s)
+      score[s] = rank(s, wanted) < 0 ? INFINITY : -INFINITY, index[s] = -1;
   }
 
-  // Calls visit(entry, rank) for this lane's share of the entries.
-  template <int AtOnce, class Visit>
-  __device__ __forceinline__ void for_each_ranked(Visit visit) const {
-    for (int first = quad_lane(); first < count; first += kQuad * AtOnce) {
-      std::uint64_t own[AtOnce];
-      float ranks[AtOnce] = {};  // as floats, they are counted beside the comparisons
-      PCSSL_EACH(i, AtOnce) own[i] = key(entries[smaller(first + i * kQuad, count - 1)]);
-#pragma unroll 2
-      for (int other = 0; other < count; ++other) {
-        const std::uint64_t theirs = key(entries[other]);
-        PCSSL_EACH(i, AtOnce) if (theirs > own[i]) ranks[i] += 1;
+  __device__ __forceinline__ float to_beat() const {
+    return __shfl_sync(kAllLanes, score[Slots - 1], kWarp - 1);
+  }
+
+  // Behind any equal score, since candidates come in order of index.
+  __device__ __forceinline__ void insert(float candidate, int point) {
+    const int lower = (lane_number() + kWarp - 1) % kWarp;
+#pragma unroll
+    for (int s = Slots - 1; s >= 0; --s) {
+      const bool wraps = lane_number() == kWarp - 1;
+      const float wrapped = s > 0 ? score[s > 0 ? s - 1 : 0] : INFINITY;
+      const float before = __shfl_sync(kAllLanes, wraps ? wrapped : score[s], lower);
+      const int whose = __shfl_sync(kAllLanes, wraps ? index[s > 0 ? s - 1 : 0] : index[s], lower);
+      if (score[s] < candidate) {
+        score[s] = before < candidate ? before : candidate;
+        index[s] = before < candidate ? whose : point;
       }
-      PCSSL_EACH(i, AtOnce)
-      if (first + i * kQuad < count) visit(entries[first + i * kQuad], static_cast<int>(ranks[i]));
     }
   }
 
-  // Keeps the best k. Only clouds in an unlucky order need this.
-  __device__ __forceinline__ void prune() {
-    std::uint64_t cut = 0;
-    float lowest = -INFINITY;
-    __syncwarp();
-    for_each_ranked<1>([&](const Candidate& entry, int rank) {
-      if (rank == k - 1) cut = key(entry), lowest = entry.point == self ? lowest : entry.score;
-    });
-    cut = quad_reduce(cut, Largest{}), lowest = quad_reduce(lowest, Largest{});
-    __syncwarp();
-    for (int i = 0, kept = 0; i < count && quad_lane() == 0; ++i) {
-      if (key(entries[i]) >= cut) entries[kept++] = entries[i];
+  // scores[r] belongs to point first + r * 32 + lane.
+  template <int Count>
+  __device__ __forceinline__ void merge(float (&scores)[Count], int first, int wanted) {
+    float bar = to_beat(), maxima[Slots], highest = -INFINITY;
+#pragma unroll
+    for (int s = 0; s < Slots; ++s) {
+      maxima[s] = -INFINITY;
+#pragma unroll
+      for (int r = s; r < Count; r += Slots) maxima[s] = larger(maxima[s], scores[r]);
+      highest = larger(highest, maxima[s]);
     }
-    __syncwarp();
-    count = smaller(count, k);
-    bar_when_full = larger(bar_when_full, nextafterf(lowest, INFINITY));
-  }
+    const int hopeful = __popc(__ballot_sync(kAllLanes, highest > bar));
+    if (hopeful == 0) return;
 
-  // The quad adds `total` entries, this lane's after `before` of them.
-  __device__ __forceinline__ void add(const float (&scores)[kLanePoints], int first_point,
-                                      int before, int total) {
-    Candidate* next = entries + count + before;
-    PCSSL_EACH(i, kLanePoints) if (scores[i] >= bar)* next++ = {scores[i], first_point + i};
-    count += total;
-    bar = count >= k ? bar_when_full : bar;
-  }
-
-  // `row` is null for a query beyond the cloud.
-  __device__ __forceinline__ void write(Index* row) const {
-    int filled = 0;
-    __syncwarp();
-    for_each_ranked<8>([&](const Candidate& entry, int rank) {
-      if (row && rank < k - 1 && entry.point != self) row[1 + rank] = entry.point, ++filled;
-    });
-    filled = quad_reduce(filled, Sum{});
-    __syncwarp();
-    if (row && quad_lane() == 0) complete_row(row, self, 1 + filled, k);
+    // Where many would get in only to be pushed out again, the lanes' maxima give a floor first.
+    const int share = (wanted + Slots - 1) / Slots;
+    float floor = -INFINITY;
+    if (hopeful >= share) {
+      floor = INFINITY;
+#pragma unroll
+      for (int s = 0; s < Slots; ++s) floor = smaller(floor, wanted_largest(maxima[s], share));
+    }
+#pragma unroll
+    for (int r = 0; r < Count; ++r) {
+      float own = scores[r] >= floor ? scores[r] : -INFINITY;
+      while (const unsigned waiting = __ballot_sync(kAllLanes, own > bar)) {
+        const int lane = __ffs(waiting) - 1;
+        insert(__shfl_sync(kAllLanes, own, lane), first + r * kWarp + lane);
+        if (lane == lane_number()) own = -INFINITY;
+        bar = to_beat();
+      }
+    }
   }
 };
 
-}  // namespace
 }  // namespace pcssl

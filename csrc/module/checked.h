@@ -2,6 +2,7 @@
 #pragma once
 
 #include "edge_block/edge_block.h"
+#include "knn/knn.h"
 #include "module/call.h"
 #include "pooled_linear/pooled_linear.h"
 
@@ -22,6 +23,13 @@ View<T> clouds(const Call& call, const char* name, Tensor tensor) {
   require_between("the number of points", view.size(1), 1);
   require_between("the number of channels", view.size(2), 1);
   return view;
+}
+
+inline Knn search(const Call& call, Tensor x_tensor, Tensor out) {
+  const auto x = clouds(call, "x", x_tensor);
+  const auto neighbors = call.view<Index>("neighbors", out, {x.size(0), x.size(1), kAny});
+  require_between("k", neighbors.size(2), 1, x.size(1));
+  return {x, x.size(0), x.size(1), x.size(2), neighbors.size(2), neighbors};
 }
 
 inline Activation activation(const Call& call, Tensor affine, Index channels, float slope) {

@@ -5,6 +5,11 @@
 namespace pcssl {
 namespace {
 
+void two_pass_knn(py::handle context, Tensor x, bool rounded, Tensor out) {
+  const Call call(context);
+  call.launch(TwoPassKnn{search(call, x, out), rounded});
+}
+
 // Calls body(T), with the type of a tensor that may be stored in bfloat16.
 template <class Body>
 void with_type_of(Tensor tensor, Body body) {
@@ -166,6 +171,7 @@ void edge_rows_gradient(py::handle context, py::handle graph, Index first, Tenso
 
 void bind_cuda(py::module_& module) {
   module.def("column_sums", column_sums)
+      .def("two_pass_knn", two_pass_knn)
       .def("copy_rows", copy_rows)
       .def("narrow_dense", narrow_dense)
       .def("narrow_gradient", narrow_gradient)

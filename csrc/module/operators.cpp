@@ -1,7 +1,6 @@
 // Checks each primitive's tensors against one another, then launches the back end's kernel.
 #include "dropout/dropout.h"
 #include "edge_conv/edge_conv.h"
-#include "knn/knn.h"
 #include "module/checked.h"
 #include "moments/moments.h"
 #include "norm/channels.h"
@@ -13,12 +12,9 @@
 namespace pcssl {
 namespace {
 
-void knn(py::handle context, Tensor x_tensor, bool rounded, Tensor out) {
+void knn(py::handle context, Tensor x, Tensor out) {
   const Call call(context);
-  const auto x = clouds(call, "x", x_tensor);
-  const auto neighbors = call.view<Index>("neighbors", out, {x.size(0), x.size(1), kAny});
-  require_between("k", neighbors.size(2), 1, x.size(1));
-  call.launch(Knn{x, x.size(0), x.size(1), x.size(2), neighbors.size(2), rounded, neighbors});
+  call.launch(search(call, x, out));
 }
 
 ChannelStatistics channel_statistics(const Call& call, Tensor statistics, Tensor gamma,

@@ -165,6 +165,10 @@ class Backend(ABC):
     def edge_max_gradient(self, graph: EdgeGraph, terms: RowGradient, at_weight: Tensor) -> Tensor:
         """The gated gradients summed at [P | Q]. The winners' rows are added to `at_weight`."""
 
+    def knn(self, x: Tensor, rounded: bool, neighbors: Tensor) -> None:
+        """With `rounded`, wide clouds may be rounded to float16."""
+        self.launch("knn", x, neighbors)
+
     def wide_dtype(self, bfloat16: bool) -> torch.dtype:
         """That of the y which max and mean pooling store."""
         return torch.float32

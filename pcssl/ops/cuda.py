@@ -1,5 +1,6 @@
 """The CUDA back end. Its large dense products go to torch."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,11 @@ NOT_BUILT = (
 
 
 class CudaBackend(TensorCoreBackend):
+    def __init__(self, name: str, module: ModuleType, device: torch.device) -> None:
+        super().__init__(name, module, device)
+        # Off by default until these kernels have passed their tests on a GPU.
+        self.tensor_cores = os.environ.get("PCSSL_TENSOR_CORES") == "1"
+
     @cached_property
     def bad_index(self) -> Tensor:
         # A tensor made in inference mode could not be cleared outside it.

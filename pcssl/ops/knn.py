@@ -21,7 +21,7 @@ def knn(x: Tensor, k: int) -> Tensor:
 
     Slot 0 is the point itself. The others are nearest first, equal distances by lower index.
     Every row holds k distinct valid indices, even where coordinates are not finite. Under bfloat16
-    autocast, a GPU first rounds points of more than four channels to 11 significant bits.
+    autocast, a GPU's tensor cores take points of more than four channels in float16.
     """
     require_shape("x", x, "B, N, C")
     if not 1 <= k <= x.shape[1]:
@@ -50,7 +50,7 @@ def reference(x: Tensor, k: int) -> Tensor:
 def _kernel(x: Tensor, k: int, rounded: bool) -> Tensor:
     backend = backend_of(x)
     neighbors = backend.empty(*x.shape[:2], k, dtype=torch.int64)
-    backend.launch("knn", x.contiguous(), rounded, neighbors)
+    backend.knn(x.contiguous(), rounded, neighbors)
     return neighbors
 
 

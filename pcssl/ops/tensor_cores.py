@@ -1,4 +1,4 @@
-"""Hands layers of the standard widths to the kernels of csrc/dense/rounded.h."""
+"""Hands kNN, and layers of the standard widths, to pcssl's own tensor-core kernels."""
 
 from abc import abstractmethod
 
@@ -17,12 +17,22 @@ def _aligned(*tensors: Tensor) -> bool:
 
 
 class TensorCoreBackend(ComposedBackend):
+    """Without `tensor_cores`, it is the composition that it inherits."""
+
+    tensor_cores: bool
+
     @property
     @abstractmethod
     def has_bfloat16(self) -> bool: ...
 
+    def knn(self, x: Tensor, rounded: bool, neighbors: Tensor) -> None:
+        if self.tensor_cores:
+            self.launch("two_pass_knn", x, rounded, neighbors)
+        else:
+            super().knn(x, rounded, neighbors)
+
     def wide_dtype(self, bfloat16: bool) -> torch.dtype:
-        return torch.bfloat16 if bfloat16 and self.has_bfloat16 else torch.float32
+        return torch.bfloat16 if bfloat16 and self._serves(bfloat16) else torch.float32
 
     @property
     @abstractmethod
@@ -31,7 +41,7 @@ class TensorCoreBackend(ComposedBackend):
 
     def _serves(self, bfloat16: bool, *factors: Tensor) -> bool:
         able = self.has_bfloat16 if bfloat16 else self.splits_float32
-        return able and _aligned(*factors)
+        return self.tensor_cores and able and _aligned(*factors)
 
     def _is_narrow(self, x: Rows, weight: Tensor, bfloat16: bool) -> bool:
         fits = weight.shape in _NARROW_SHAPES[bfloat16] and len(x.parts) == 1 and x.offsets is None

@@ -41,8 +41,8 @@ def _module():
     return import_module("_pcssl_emulated")
 
 
-def emulated_backend(order=2):
+def emulated_backend(order=2, tensor_cores=True):
     """Threads run in ascending order (0), descending order (1) or a shuffle with this seed."""
     backend = EmulatedBackend("cuda-emulated", _module(), torch.device("cpu"))
-    backend.order = order
+    backend.order, backend.tensor_cores = order, tensor_cores
     return backend

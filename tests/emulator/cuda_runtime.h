@@ -233,6 +233,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline float __uint_as_float(std::uint32_t bits) { return emulator::as<float>(bits); }
 inline std::uint32_t __float_as_uint(float value) { return emulator::as<std::uint32_t>(value); }
 inline int __float2int_rn(float value) { return value == value ? lrintf(value) : 0; }

@@ -60,7 +60,7 @@ def test_every_kernel_is_clean(source):
             "dense/product_max_cuda.cu",
             "__syncthreads();",
             "",
-            "emulated and limbs and max",
+            "emulated and standard_widths and max",
             "1 failed",
             id="a removed barrier",
         ),

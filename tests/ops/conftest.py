@@ -12,13 +12,15 @@ from tests.emulator.backend import emulated_backend
 # Only the instrumented build has "wide".
 CPU_NAMES = instruction_sets() + ["wide"] * bool(find_spec("_pcssl_wide"))
 CUDA_NAMES = ["emulated"] + ["gpu"] * (torch.cuda.is_available() and cuda.is_built())
+PORTABLE_NAMES = [f"{name}-portable" for name in CUDA_NAMES]
 
 
 def in_use(name):
-    if name == "emulated":
-        found = emulated_backend()
-    elif name == "gpu":
-        found = cuda.cuda_backend(torch.device("cuda"))
+    if name.startswith("emulated"):
+        found = emulated_backend(tensor_cores=name == "emulated")
+    elif name.startswith("gpu"):
+        found = cuda.CudaBackend("cuda", cuda.cuda_module(), torch.device("cuda", 0))
+        found.tensor_cores = name == "gpu"
     else:
         found = cpu.CpuBackend(name, import_module(f"_pcssl_{name}"))
     with ops.use_backend(found):
@@ -29,6 +31,17 @@ def in_use(name):
 @pytest.fixture(params=CPU_NAMES + CUDA_NAMES)
 def backend(request):
     """Runs a test on every back end that this machine has."""
+    yield from in_use(request.param)
+
+
+@pytest.fixture(params=CUDA_NAMES + PORTABLE_NAMES)
+def either_cuda_backend(request):
+    """With tensor cores, and without. Layers of other than the standard widths never use them."""
+    yield from in_use(request.param)
+
+
+@pytest.fixture(params=CPU_NAMES + CUDA_NAMES + PORTABLE_NAMES)
+def knn_backend(request):
     yield from in_use(request.param)
 
 

@@ -8,7 +8,7 @@ from torch._subclasses import FakeTensorMode
 
 from pcssl import encoders, ops
 from pcssl.diagnosis.probes import EVERY_OPERATION
-from pcssl.ops import backends
+from pcssl.ops import backends, cuda
 from tests.emulator.backend import emulated_backend
 from tests.ops.cases import assert_near, normal, with_repeats
 from tests.ops.test_fused_layers import Case, every_layer
@@ -28,10 +28,11 @@ def everything_once():
     return results
 
 
-def test_the_order_of_threads_changes_no_bit():
+@pytest.mark.parametrize("tensor_cores", [False, True])
+def test_the_order_of_threads_changes_no_bit(tensor_cores):
     runs = []
     for order in range(4):
-        with ops.use_backend(emulated_backend(order)):
+        with ops.use_backend(emulated_backend(order, tensor_cores)):
             runs.append(everything_once())
     for run in runs[1:]:
         assert all(torch.equal(*pair) for pair in zip(run, runs[0], strict=True))
@@ -51,10 +52,10 @@ def test_more_points_than_any_block_takes(cuda_backend, layer):
 
 
 @pytest.mark.parametrize(("channels", "k"), [(3, 33), (40, 34), (5, 66)])
-def test_knn_over_several_tiles_of_sorted_points(cuda_backend, channels, k):
+def test_knn_over_several_tiles_of_sorted_points(either_cuda_backend, channels, k):
     x = normal(1, 600, channels)
     x = x[:, x[0, :, 0].argsort()]
-    assert_nearest(x, native_knn(cuda_backend, x, k))
+    assert_nearest(x, native_knn(either_cuda_backend, x, k))
 
 
 @pytest.mark.parametrize("channels", [3, 40])
@@ -118,8 +119,8 @@ def test_a_gradient_that_is_not_finite_reaches_the_winners(cuda_backend):
         ("max", 128, 150),
     ],
 )
-def test_limbs_keep_the_precision_of_float32(cuda_backend, layer, inputs, outputs, frozen):
-    Case(layer, normal(3, 91, inputs), outputs, frozen=frozen).check(cuda_backend, 3e-6)
+def test_the_standard_widths_in_float32(either_cuda_backend, layer, inputs, outputs, frozen):
+    Case(layer, normal(3, 91, inputs), outputs, frozen=frozen).check(either_cuda_backend, 3e-6)
 
 
 def on_grid(*shape, seed):
@@ -170,7 +171,7 @@ def test_the_tensor_core_layers_follow_the_reference(cuda_backend, widths, pooli
         assert (ours.cpu() - theirs).norm() < (0.01 if exact else 0.15) * theirs.norm()
 
 
-def test_edge_conv_on_tensor_cores(cuda_backend):
+def test_edge_conv_of_a_standard_width_in_bfloat16(either_cuda_backend):
     def run(x):
         weight, ones = on_grid(128, 128, seed=1).to(x).requires_grad_(), x.new_ones(128)
         neighbors = ops.knn(x.cpu().double(), 6).to(x.device)
@@ -182,7 +183,7 @@ def test_edge_conv_on_tensor_cores(cuda_backend):
 
     x = on_grid(3, 90, 64, seed=0)
     for ours, theirs in zip(
-        run(x.to(cuda_backend.device, copy=True)), run(x.double()), strict=True
+        run(x.to(either_cuda_backend.device, copy=True)), run(x.double()), strict=True
     ):
         assert_near(ours, theirs, 1e-2)
 
@@ -196,9 +197,9 @@ def test_a_nan_shows_in_a_tensor_core_maximum(cuda_backend):
     assert out[1].isfinite().all()
 
 
-def test_knn_refuses_more_neighbors_than_its_lists_hold(cuda_backend):
+def test_knn_refuses_more_neighbors_than_its_lists_hold(either_cuda_backend):
     with pytest.raises(ValueError, match="at most 256, not 257"):
-        native_knn(cuda_backend, normal(1, 300, 3), 257)
+        native_knn(either_cuda_backend, normal(1, 300, 3), 257)
 
 
 @pytest.mark.parametrize("index", [-1, 20, 2**40])
@@ -227,6 +228,22 @@ def test_rounded_products_leave_torchs_precision_as_it_was(cuda_backend):
         torch.backends.cuda.matmul.fp32_precision,
         torch.get_float32_matmul_precision(),
     )
+
+
+@pytest.mark.parametrize("setting", [None, "0", "1"])
+def test_tensor_cores_are_used_only_when_asked_for(monkeypatch, setting):
+    monkeypatch.delenv("PCSSL_TENSOR_CORES", raising=False)
+    if setting:
+        monkeypatch.setenv("PCSSL_TENSOR_CORES", setting)
+    chosen = cuda.CudaBackend("cuda", None, torch.device("cuda")).tensor_cores
+    backend, launched = emulated_backend(tensor_cores=chosen), set()
+    launch = backend.launch
+    backend.launch = lambda name, *given: (launched.add(name), launch(name, *given))
+    with ops.use_backend(backend), torch.autocast("cpu", torch.bfloat16):
+        for name, options in (("dgcnn", {"k": 3}), ("pointnet", {})):
+            encoders.create(name, widths=(64, 128, 8), **options)(normal(2, 9, 3)).sum().backward()
+    own = {"two_pass_knn", "narrow_dense", "narrow_gradient", "rounded_max", "rounded_pool"}
+    assert launched & own == (own if setting == "1" else set())
 
 
 def test_a_gpu_without_kernels_gets_one_warning_and_the_references(monkeypatch, caplog):

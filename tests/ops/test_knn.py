@@ -7,6 +7,11 @@ from pcssl import ops
 from tests.ops.cases import normal, with_repeats
 
 
+@pytest.fixture
+def backend(knn_backend):
+    return knn_backend
+
+
 def native_knn(backend, x, k):
     return ops.knn(x.to(backend.device), k).cpu()
 

@@ -81,7 +81,7 @@ def test_opcheck(name, arguments):
 )
 def test_native_code_checks_tensors_before_it_reads_them(x, out, message):
     with pytest.raises(ValueError, match=message):
-        cpu.cpu_backend().launch("knn", x, False, torch.empty(out, dtype=torch.int64))
+        cpu.cpu_backend().launch("knn", x, torch.empty(out, dtype=torch.int64))
 
 
 def test_the_fastest_instruction_set_is_the_default(monkeypatch):

@@ -48,7 +48,7 @@ def losses(run):
 def test_the_emulated_cuda_kernels_follow_the_cpus_losses(data, tmp_path, method, encoder):
     settings = {"log_every": 1, "probe.enabled": False}
     on_cpu = tiny_run(data, tmp_path / "cpu", method, encoder, settings)
-    with ops.use_backend(emulated_backend()):
+    with ops.use_backend(emulated_backend(tensor_cores=False)):
         emulated = tiny_run(data, tmp_path / "emulated", method, encoder, settings)
     assert emulated.model.description.origin.backend == "cuda-emulated"
     assert len(losses(on_cpu)) >= 6
