@@ -60,7 +60,7 @@ class CudaBackend(TensorCoreBackend):
         return torch.empty(shape, dtype=dtype, device=self.device)
 
     def piece_bytes(self) -> int:
-        return 256 << 20  # bounds memory, and still fills the largest GPUs
+        return 128 << 20  # bounds memory, and still fills the largest GPUs
 
     def matmul(
         self, a: Tensor, b: Tensor, out: Tensor, *, add: bool = False, bfloat16: bool = False
