@@ -24,9 +24,10 @@ class EmulatedBackend(CudaBackend):
         self.module.set_gpu(self.multiprocessors, self.shared_bytes)
         return Context(self.device, 1, 0, self.bad_index, partial(self.empty, dtype=torch.uint8))
 
-    def matmul(self, a, b, out, *, add=False, bfloat16=False):
-        product = a.float() @ b.float()
-        return out.add_(product) if add else out.copy_(product)
+    def matmul(self, a, b, out, **options):
+        if a.dtype != out.dtype:  # torch has such a product on GPUs alone
+            a, b = a.to(out.dtype), b.to(out.dtype)
+        return super().matmul(a, b, out, **options)
 
     def empty(self, *shape, dtype=torch.float32):
         """Spoiled, so that reading what was never written shows."""
