@@ -19,8 +19,8 @@ from pcssl.workflows.networks import create_networks
 PROFILED_STEPS = 5
 
 
-def training_step(device, recipe=None, **overrides):
-    settings = resolve(recipe, {"data": "any", "points": 1024, **overrides})
+def training_step(device, **overrides):
+    settings = resolve(None, {"data": "any", "points": 1024, **overrides})
     stored, views = torch.tensor(surfaces(64, 1024), device=device), settings.views
     maker = ViewMaker(views.easy, views.hard_policy, settings.points, 0, device)
     task = Pretraining(*create_networks(settings), Feed(stored), maker, settings.curriculum)

@@ -92,7 +92,7 @@ def test_edge_layers_with_any_amount_of_shared_memory(layer, kilobytes):
         Case(layer, normal(2, 130, 5), 44, k=7).check(backend)
 
 
-def test_the_longest_lists_fit_the_smallest_gpu():
+def test_the_longest_lists_fit_the_least_shared_memory():
     backend, x = emulated_backend(), normal(1, 300, 3)
     backend.shared_bytes = 64 << 10
     with ops.use_backend(backend):
