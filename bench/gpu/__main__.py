@@ -112,7 +112,7 @@ def main():
     parser.add_argument("--data", default="demo", help="for train; real data is also scored")
     parser.add_argument("--epochs", type=int, default=10, help="for train")
     parser.add_argument(
-        "--method", help="for train and profile: one method; by default each in turn"
+        "--method", help="by default, train takes each method and profile takes pointsmile"
     )
     parser.add_argument(
         "--only", default="", help="for profile and time: cases whose name holds this"

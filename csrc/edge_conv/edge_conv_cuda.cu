@@ -1,6 +1,6 @@
-// The kernels for clouds of any size and width; resident_cuda.cu has faster ones for most. Rows are
-// the points of all clouds, in order, so that blocks which run together gather from the same few
-// clouds and find them in cache.
+// The kernels for clouds of any size and width; resident_cuda.cu has others that serve most. Rows
+// are the points of all clouds, in order, so that blocks which run together gather from the same
+// few clouds and find them in cache.
 #include "common/inversion.cuh"
 #include "edge_conv/resident.h"
 #include "norm/norm.cuh"

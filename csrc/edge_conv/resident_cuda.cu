@@ -1,5 +1,5 @@
-// A block copies a slab of one cloud's channels to shared memory and gathers from there, several
-// times as fast as from the L2 cache.
+// A block copies a slab of one cloud's channels to shared memory and gathers from there, which
+// spares the L2 cache a read for every edge.
 #include "common/inversion.cuh"
 #include "edge_conv/resident.h"
 #include "norm/norm.cuh"
