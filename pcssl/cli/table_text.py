@@ -17,6 +17,7 @@ from pcssl.workflows.reproduce.reproduction import Planned
 from pcssl.workflows.reproduce.results import Results
 from pcssl.workflows.reproduce.sheet import Sheet
 
+_PRECISION = {"float32": "", "bfloat16": ", bfloat16"}
 _NOT_RUN = "not run"
 
 
@@ -95,10 +96,13 @@ def _budget(line: Sequence[Entry]) -> str:
 
 
 def _stages(job: Job) -> Iterable[str]:
-    for verb, settings in ("", job.pretrain), ("tuned ", job.finetune):
-        if settings:
-            precision = ", bfloat16" * (settings.precision == "bfloat16")
-            yield f"{verb}{settings.epochs} x {settings.points:,} on {settings.data}{precision}"
+    if settings := job.pretrain:
+        sizes = " + ".join(f"{epochs} x {points:,}" for epochs, points in settings.stages)
+        data = " and ".join([settings.data, *settings.extra_data])
+        yield f"{sizes} on {data}{_PRECISION[settings.precision]}"
+    if tuning := job.finetune:
+        size = f"{tuning.epochs} x {tuning.points:,}"
+        yield f"tuned {size} on {tuning.data}{_PRECISION[tuning.precision]}"
 
 
 def _hardware(line: Sequence[Entry]) -> str:

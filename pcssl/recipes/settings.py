@@ -1,6 +1,6 @@
 """The settings of a pre-training run."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field, PositiveInt
 
@@ -27,11 +27,24 @@ class ViewSettings(Table):
         return ViewPolicy.model_validate(self.easy.model_dump() | self.hard)
 
 
+class CoarseSettings(Table):
+    """The first `share` of the epochs have views of fewer `points`, which cost less."""
+
+    share: float = Field(default=0.0, ge=0, lt=1)
+    points: PositiveInt = 256
+
+
+class Stage(NamedTuple):
+    epochs: int
+    points: int
+
+
 class PretrainSettings(DataOptions, LoopOptions):
     data: str = DEMO
     extra_data: tuple[str, ...] = ()
     init: str | None = None
     points: PositiveInt = 1024
+    coarse: CoarseSettings = CoarseSettings()
     device: str = "auto"
     method: Component
     method_file: str | None = None
@@ -41,3 +54,11 @@ class PretrainSettings(DataOptions, LoopOptions):
     probe: ProbeOptions = ProbeOptions()
     average_last: float = Field(default=0.0, ge=0, le=1)
     calibrate: bool = False
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The coarse epochs, if there are any, and then the rest, which is never empty."""
+        first = min(round(self.coarse.share * self.epochs), self.epochs - 1)
+        if not first or self.coarse.points >= self.points:
+            return [Stage(self.epochs, self.points)]
+        return [Stage(first, self.coarse.points), Stage(self.epochs - first, self.points)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -64,16 +65,17 @@ class _Loop:
         step, plan, team = self._step, self._plan, self._keeper.team
         self._restore(self._keeper.starting_state(self._state))
         first, last_record = self._steps, self._publish()
-        recordable = _recordable(step, plan)
-        with closing(Replay(step.run, step.device)) if recordable else nullcontext(step.run) as run:
-            for number, batch, indices in self._shards():
-                scheduled = {"lr": plan.learning_rate(number)}
-                scheduled |= self._task.prepare(number, batch, plan)
-                step.load(indices, number, scheduled["lr"])
-                run()
-                if number == first and team.size > 1:
-                    require_agreement(self._task, step.loss, team)
-                last_record = self._conclude(number + 1, scheduled)
+        # A recording has fixed shapes, so each resolution gets its own.
+        for _, shards in groupby(self._shards(), key=lambda shard: plan.resolution(shard[0])):
+            with _runner(step, plan) as run:
+                for number, batch, indices in shards:
+                    scheduled = {"lr": plan.learning_rate(number)}
+                    scheduled |= self._task.prepare(number, batch, plan)
+                    step.load(indices, number, scheduled["lr"])
+                    run()
+                    if number == first and team.size > 1:
+                        require_agreement(self._task, step.loss, team)
+                    last_record = self._conclude(number + 1, scheduled)
         return last_record
 
     def _shards(self) -> Iterator[tuple[int, Indices, Tensor]]:
@@ -129,6 +131,12 @@ class _Loop:
         for callback in self._callbacks:
             callback.start_from(state)
         self._meter.restore(state.values["meter"])
+
+
+def _runner(step: Step, plan: Plan) -> AbstractContextManager[Callable[[], None]]:
+    if _recordable(step, plan):
+        return closing(Replay(step.run, step.device))
+    return nullcontext(step.run)
 
 
 def _recordable(step: Step, plan: Plan) -> bool:

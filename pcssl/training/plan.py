@@ -11,10 +11,15 @@ from pcssl.training.options import LoopOptions
 
 @dataclass(frozen=True)
 class Plan:
-    """A run over `clouds` clouds. Steps and epochs count from 0."""
+    """A run over `clouds` clouds. Steps and epochs count from 0.
+
+    The first `coarse_epochs` use only the share `coarse_resolution` of the points.
+    """
 
     options: LoopOptions
     clouds: int
+    coarse_epochs: int = 0
+    coarse_resolution: float = 1.0
 
     @property
     def steps_per_epoch(self) -> int:
@@ -23,6 +28,14 @@ class Plan:
     @property
     def total_steps(self) -> int:
         return self.steps_per_epoch * self.options.epochs
+
+    def resolution(self, step: int) -> float:
+        return self.coarse_resolution if step < self.coarse_epochs * self.steps_per_epoch else 1.0
+
+    def cost(self, steps: int) -> float:
+        """Of the first `steps`, in steps at full resolution."""
+        coarse = min(steps, self.coarse_epochs * self.steps_per_epoch)
+        return steps - coarse * (1 - self.coarse_resolution)
 
     def batches(self, epoch: int) -> Indices:
         """(steps_per_epoch, B) shuffled cloud indices. A last, partial batch is dropped."""

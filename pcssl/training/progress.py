@@ -74,6 +74,8 @@ class ProgressDisplay(Callback):
         return f"epoch {epoch}/{self._plan.options.epochs}"
 
     def _pace(self, steps: int) -> str:
-        step_seconds = (perf_counter() - self._start) / (steps - self._first_step)
-        left = timedelta(seconds=round(step_seconds * (self._plan.total_steps - steps)))
-        return f"{self._plan.options.batch_size / step_seconds:,.0f} clouds/s  {left} left"
+        plan, seconds = self._plan, perf_counter() - self._start
+        done, ahead = plan.cost(steps), plan.cost(plan.total_steps) - plan.cost(steps)
+        left = timedelta(seconds=round(seconds * ahead / (done - plan.cost(self._first_step))))
+        clouds = plan.options.batch_size * (steps - self._first_step)
+        return f"{clouds / seconds:,.0f} clouds/s  {left} left"

@@ -58,11 +58,13 @@ class Pretraining(Task):
         self.average = average and average.to(feed.stored.device)
         self.feed = feed
         self.view_maker = view_maker
+        self._points = view_maker.points
         self.curriculum = curriculum
         self.hard_count = torch.zeros((), dtype=torch.int64, device=feed.stored.device)
 
     def prepare(self, step: int, batch: Indices, plan: Plan) -> Mapping[str, float]:
         self.feed.stage(batch)
+        self.view_maker.points = round(self._points * plan.resolution(step))
         self.method.progress.fill_(step / plan.total_steps)
         batch_size = plan.options.batch_size
         count = self.curriculum.hard_count(step, plan.total_steps, batch_size)

@@ -10,6 +10,8 @@ import torch
 from pcssl.augment.views import ViewMaker
 from pcssl.data import DEMO, Clouds, DataSet
 from pcssl.data.clouds import Skipped
+from pcssl.encoders.base import Encoder
+from pcssl.errors import PcsslError
 from pcssl.model.description import PROTOCOL_POINTS, Description, Origin
 from pcssl.model.file import load
 from pcssl.model.pretrained import Model
@@ -80,7 +82,7 @@ def run_pretraining(
     encoder, method = create_networks(settings)
     check_encoder_input(encoder, clouds, settings.points)
     start = load(settings.init) if settings.init else None
-    plan = Plan(settings, len(clouds))
+    plan = _plan(settings, len(clouds), encoder)
     description = _describe(settings, data, clouds, plan, device, start)
     if start is not None:
         go_on_from(start, str(settings.init), description, encoder, method)
@@ -115,6 +117,18 @@ def run_pretraining(
             model = current_model()
             save_finished(model, folder, session.team)
     return PretrainResult(folder.path, folder.model, model, settings, metrics, clouds.skipped)
+
+
+def _plan(settings: PretrainSettings, clouds: int, encoder: Encoder) -> Plan:
+    if len(settings.stages) == 1:
+        return Plan(settings, clouds)
+    epochs, points = settings.stages[0]
+    if points < encoder.min_points:
+        raise PcsslError(
+            f"coarse.points = {points} is fewer than the encoder's k = {encoder.min_points} "
+            f"neighbours. Pass --set coarse.points={encoder.min_points} or more."
+        )
+    return Plan(settings, clouds, epochs, points / settings.points)
 
 
 def _describe(
@@ -162,9 +176,12 @@ def _announce(
             f"The clouds have {clouds.points} points, so views of {settings.points} repeat some; "
             f"--points {clouds.points} is faster."
         )
+    coarse = "".join(
+        f" (of {each.points:,} for {each.epochs} epochs)" for each in settings.stages[:-1]
+    )
     logger.info(
         f"{settings.method.name} with {settings.encoder.name} on {origin.data}: "
-        f"{origin.clouds:,} clouds, views of {settings.points:,} points, batch "
+        f"{origin.clouds:,} clouds, views of {settings.points:,} points{coarse}, batch "
         f"{settings.batch_size}, {settings.precision} on {origin.device} ({origin.backend}). "
         f"Writing to {folder.path}."
     )

@@ -37,6 +37,7 @@ def assert_refused(cause, run, out, **changes):
         *((method, {}) for method in METHODS.names),
         ("pointsmile", {"optimizer.name": "sgd", "precision": "bfloat16"}),
         ("simclr", {"method.local.crops": 2, "average_last": 0.5}),
+        ("simclr", {"coarse": {"share": 0.5, "points": 8}}),
     ],
 )
 def test_a_run_stopped_after_every_step_ends_as_an_unbroken_one(data, out, tmp_path, method, own):

@@ -162,6 +162,7 @@ class Recording(TorchDispatchMode):
 
     @contextmanager
     def record(self, stream):
+        self.overwritten.clear()
         with self:
             yield
         for tensor, before in reversed(self.overwritten):
@@ -201,6 +202,14 @@ def test_replaying_a_recorded_step_trains_the_same(data, tmp_path, recording, me
     replayed = tiny_run(data, tmp_path / "replayed", method, "dgcnn", settings)
     assert recording.replays == replayed.metrics["step"] - 3
     assert losses(replayed) == losses(eager)
+    assert same_weights(replayed.model.encoder, eager.model.encoder)
+
+
+def test_each_resolution_is_recorded_anew(data, tmp_path, recording):
+    settings = {"epochs": 4, "coarse": {"share": 0.5, "points": 8}}
+    eager = tiny_run(data, tmp_path / "eager", "simclr", "dgcnn", settings | {"cuda_graph": False})
+    replayed = tiny_run(data, tmp_path / "replayed", "simclr", "dgcnn", settings)
+    assert recording.replays == replayed.metrics["step"] - 2 * 3
     assert same_weights(replayed.model.encoder, eager.model.encoder)
 
 

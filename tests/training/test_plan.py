@@ -54,3 +54,12 @@ def test_order_depends_on_seed_and_epoch_only():
 
     assert order(0, 1) == order(0, 1, batch_size=8)
     assert order(0, 0) != order(0, 1) != order(1, 0)
+
+
+@given(st.integers(0, 9), st.floats(0.01, 1), st.integers(0, 100))
+@settings(derandomize=True)
+def test_a_step_costs_its_resolution(coarse_epochs, resolution, steps):
+    plan = Plan(LoopOptions(epochs=10, batch_size=4), 42, coarse_epochs, resolution)
+    each = ([resolution] * 10 * coarse_epochs + [1] * 100)[:steps]
+    assert [plan.resolution(step) for step in range(steps)] == each
+    assert plan.cost(steps) == pytest.approx(sum(each))

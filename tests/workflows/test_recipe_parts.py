@@ -1,10 +1,12 @@
-"""Extra data, weight averaging and calibration in a pre-training run."""
+"""Extra data, coarse epochs, weight averaging and calibration in a pre-training run."""
 
 import numpy as np
 import pytest
 import torch
 from torch.nn.utils import parameters_to_vector
 
+from pcssl.errors import PcsslError
+from pcssl.methods.base import Method
 from pcssl.methods.byol import BYOL
 from pcssl.training.step import Step
 from pcssl.workflows.training_data import open_for_training
@@ -28,6 +30,36 @@ def test_a_run_on_a_benchmark_and_a_folder_names_both_and_no_path(data, tmp_path
     origin = run.model.description.origin
     assert (origin.data, origin.clouds) == (f"{data.name} + shapes", 50)
     assert b"private" not in run.model_file.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("share", "points", "by_epoch"),
+    [
+        (0.5, 7, [7, 7, 16, 16]),
+        (0.99, 7, [7, 7, 7, 16]),
+        (0.1, 7, [16] * 4),
+        (0.5, 17, [16] * 4),
+    ],
+)
+def test_the_first_epochs_have_coarse_views_and_the_last_never(
+    data, tmp_path, monkeypatch, share, points, by_epoch
+):
+    seen, forward = [], Method.forward
+
+    def watched(method, encoder, views, step):
+        seen.append(views[0].shape[1])
+        return forward(method, encoder, views, step)
+
+    monkeypatch.setattr(Method, "forward", watched)
+    coarse = {"share": share, "points": points}
+    tiny_run(data, tmp_path / "run", settings={"epochs": 4, "coarse": coarse})
+    assert seen == np.repeat(by_epoch, 3).tolist()
+
+
+def test_coarse_views_need_the_encoders_neighbours(data, tmp_path):
+    with pytest.raises(PcsslError, match=r"coarse.points = 3 .* --set coarse.points=4"):
+        tiny_run(data, tmp_path / "run", "simclr", "dgcnn", {"coarse": {"share": 0.5, "points": 3}})
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(("share", "steps"), [(0.5, 3), (1, 6), (0.01, 1)])

@@ -36,9 +36,11 @@ class Estimator:
 
     def pretraining(self, work: Work) -> float:
         settings = work.pretraining(str(self._device))
-        kind = settings.model_dump(mode="json", include={**_SIZE, "method": _COSTLY})
         clouds = sum(copy.clouds for copy in work.copies if not copy.labelled)
-        return settings.epochs * clouds * self._once(kind, lambda: self._pretrain_step(settings))
+        return clouds * sum(
+            epochs * self._per_view_pair(settings.model_copy(update={"points": points}))
+            for epochs, points in settings.stages
+        )
 
     def measuring(self, work: Work) -> float:
         """The rest of the job: fine-tuning, and encoding what is scored."""
@@ -57,6 +59,10 @@ class Estimator:
         # Segmentation scores every stored point, and a forward pass is about a third of a step.
         passes = 1 if settings.task == "classify" else copies[0].points / points
         return each * (trained + passes * sum(copy.clouds for copy in copies[1:]) / 3)
+
+    def _per_view_pair(self, settings: PretrainSettings) -> float:
+        kind = settings.model_dump(mode="json", include={**_SIZE, "method": _COSTLY})
+        return self._once(kind, lambda: self._pretrain_step(settings))
 
     def _once(self, kind: object, measure: Callable[[], float]) -> float:
         if (key := digest(kind)) not in self._per_cloud:
