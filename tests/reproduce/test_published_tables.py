@@ -107,6 +107,7 @@ def test_the_results_page_shows_the_kept_results(tmp_path):
     page = (DOCS / "results.md").read_text()
     assert Path("docs/results.md").read_text() == page, "pcssl reproduce --update docs/results.md"
     assert [name for name in table_names() if f"<!-- pcssl reproduce {name} " not in page] == []
+    assert [each.name for each in Path("results").glob("figures/*") if each.name not in page] == []
 
 
 def test_the_guide_to_a_new_method():

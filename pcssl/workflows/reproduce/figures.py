@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def figure_path(sheet: Sheet, results: Results) -> Path:
     cells = sheet.figure_cells
-    shown = [[(results.find(work) or work).name for work in cell.work] for cell in cells]
+    found = [results.find(work) for cell in cells for work in cell.work]
+    # Not their names, which change whenever pcssl gains a setting.
+    shown = [each and [each.scores, each.drawing, each.seconds] for each in found]
     titles = [cell.row.name for cell in cells]
     return results.folder / "figures" / f"{sheet.table.name}-{digest([shown, titles])}.png"
 
