@@ -89,6 +89,12 @@ def _edge_conv(x: Tensor, weight: Tensor, norm: ops.NormParameters) -> tuple[Ten
     return ops.edge_conv(x, _graph(x), weight, norm)
 
 
+def _odd_edge_conv(given: Inputs) -> Sequence[Tensor]:
+    """At a width for which a GPU takes the general kernels, as it does for large clouds."""
+    given.width = 7
+    return _layer(_edge_conv, 24, given)
+
+
 def _edge_block(x: Tensor, weight: Tensor, norm: ops.NormParameters) -> tuple[Tensor, Tensor]:
     # Its activations are off the grid. A diagonal second map keeps their order, and so the winners.
     diagonal = torch.diag(norm.beta)
@@ -170,6 +176,7 @@ def _dropout(given: Inputs) -> Sequence[Tensor]:
 PROBES: dict[str, Callable[[Inputs], Sequence[Tensor]]] = {
     "knn": _knn,
     "edge_conv": partial(_layer, _edge_conv, 24),
+    "odd_edge_conv": _odd_edge_conv,
     "edge_block": partial(_layer, _edge_block, 24),
     "linear_norm": partial(_layer, ops.linear_norm, 12),
     "pooled_linear_max": partial(_layer, ops.pooled_linear, 12),

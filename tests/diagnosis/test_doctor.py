@@ -51,6 +51,7 @@ def test_every_operator_has_a_probe():
     assert {name.removesuffix("_backward") for name in registered} == PROBES.keys() - {
         "bfloat16",
         "float32",
+        "odd_edge_conv",
         "stacked",
         "inference",
     }
