@@ -1,10 +1,14 @@
 """Generated inputs: surfaces of household objects, at any number of points."""
 
+from pathlib import Path
+
 import numpy as np
 
 from pcssl.data.demo_shapes import SHAPES
 from pcssl.data.geometry import to_unit_sphere
 from pcssl.data.surfaces import sample_surfaces
+
+TWO_VIEWS = Path(__file__).with_name("two_views.toml")
 
 
 def surfaces(clouds, points, repeated=0.0, seed=0):

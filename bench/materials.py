@@ -110,6 +110,7 @@ class Materials:
             "pointsmile",
             data=self.modelnet(),
             out=folder,
+            recipe=inputs.TWO_VIEWS,
             epochs=1,
             points=128,
             precision=precision,

@@ -1,4 +1,4 @@
-"""Pre-training from the CLI with its defaults, against the encoder's passes alone."""
+"""Pre-training from the CLI on two whole views, against the encoder's passes alone."""
 
 import statistics
 
@@ -6,6 +6,7 @@ import pytest
 
 from bench import cases, command
 from bench.contest import ready
+from bench.inputs import TWO_VIEWS
 from bench.targets import Check
 from pcssl.encoders import ENCODERS, TRUNKS
 from pcssl.methods import METHODS
@@ -27,6 +28,7 @@ def compare(results, fitted, materials, tmp_path_factory):
             for method in methods:
                 out = tmp_path_factory.mktemp("run")
                 words = "--method", method, "--encoder", encoder, "--data", data, *size
+                words += "--recipe", TWO_VIEWS
                 seconds = command.run("pretrain", *words, "--epochs", epochs, "--out", out).seconds
                 turns.append(step.take_turn(_TURN))
                 ends = {each["epoch"]: each for each in read_records(out / "metrics.jsonl")}

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import DeviceType
 from torch.utils.benchmark import Timer
 
-from bench.inputs import surfaces
+from bench.inputs import TWO_VIEWS, surfaces
 from pcssl.augment.views import ViewMaker
 from pcssl.recipes.resolve import resolve
 from pcssl.training.feed import Feed
@@ -20,7 +20,7 @@ PROFILED_STEPS = 5
 
 
 def training_step(device, **overrides):
-    settings = resolve(None, {"data": "any", "points": 1024, **overrides})
+    settings = resolve(TWO_VIEWS, {"data": "any", "points": 1024, **overrides})
     stored, views = torch.tensor(surfaces(64, 1024), device=device), settings.views
     maker = ViewMaker(views.easy, views.hard_policy, settings.points, 0, device)
     task = Pretraining(*create_networks(settings), Feed(stored), maker, settings.curriculum)

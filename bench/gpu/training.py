@@ -6,6 +6,7 @@ import sys
 import tempfile
 
 import pcssl
+from bench.inputs import TWO_VIEWS
 from pcssl.methods import METHODS
 from pcssl.workflows.evaluate import evaluate_probe
 
@@ -16,6 +17,7 @@ def main(data, epochs, device, method, **_):
             run = pcssl.pretrain(
                 name,
                 data=data,
+                recipe=TWO_VIEWS,
                 out=folder,
                 epochs=epochs,
                 batch_size=64,

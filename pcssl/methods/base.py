@@ -40,13 +40,17 @@ class Method(nn.Module):
 
     def __init__(self, options: MethodOptions, seed: int) -> None:
         super().__init__()
-        if options.local.crops and type(self).compare is Method.compare:
+        if options.local.crops and not self.takes_local_crops():
             raise PcsslError(
                 f"{type(self).__name__} makes its own passes through the encoder, so it cannot "
                 "take local crops. Leave out method.local.crops."
             )
         self.shared_pass, self.local, self.seed = options.shared_pass, options.local, seed
         self.register_buffer("progress", torch.zeros(()), persistent=False)
+
+    @classmethod
+    def takes_local_crops(cls) -> bool:
+        return cls.compare is not Method.compare
 
     def forward(self, encoder: nn.Module, views: Sequence[Tensor], step: Tensor) -> Objective:
         """Return the loss of two (B, N, C) `views` at the 0-d int64 `step`."""

@@ -43,6 +43,9 @@ class MethodFile:
             method = build(in_features, self.options(**values), seed)
         for hook in ("forward", "begin", "after_step"):
             setattr(method, hook, _blaming(self.path)(getattr(method, hook)))
+        # With local crops, `forward` takes the result of `compare` apart before its own is checked.
+        if method.local.crops:
+            setattr(method, "compare", _checking(self.path, method.compare))  # noqa: B010
         method.register_forward_hook(lambda _, __, result: _check_objective(self.path, result))
         return method
 
@@ -110,6 +113,15 @@ def _blaming(path: Path) -> Iterator[None]:
             ) from error
         number, line = places[-1]
         raise PcsslError(f"{path}, line {number}: {fault}\n  {(line or '').strip()}") from error
+
+
+def _checking(path: Path, compare: Callable[..., Objective]) -> Callable[..., Objective]:
+    def checked(*arguments: Tensor) -> Objective:
+        result = compare(*arguments)
+        _check_objective(path, result)
+        return result
+
+    return checked
 
 
 def _check_objective(path: Path, result: object) -> None:

@@ -52,7 +52,8 @@ def resolve(
             "Leave out --method, or pass another recipe."
         )
 
-    defaults = [] if chosen.standalone else _defaults(names["method"], explicit.get("data", DEMO))
+    file, data = paths.get("method_file"), explicit.get("data", DEMO)
+    defaults = [] if chosen.standalone else _defaults(names["method"], file, data)
     recipes = (*defaults, Recipe(inherited), Recipe(implied_by_data(chosen.common)), chosen)
     layers = [t for r in recipes for t in (r.common, r.for_encoder.get(names["encoder"], {}))]
     layers.append(implied_by_data(user))
@@ -116,12 +117,21 @@ def _method(explicit: Tables, inherited: Tables, file: str | None) -> dict[str, 
     return {"name": name}
 
 
-def _defaults(method: str, data: str) -> list[Recipe]:
-    views = (
-        method if method in METHODS.names and (DEFAULTS / f"{method}.toml").exists() else "views"
-    )
-    names = [views, DEMO] if data == DEMO else [views]
+def _defaults(method: str, file: str | None, data: str) -> list[Recipe]:
+    names = ["pretrain", "pointsmile" if method == "pointsmile" else "views"]
+    if data == DEMO:
+        names.append(DEMO)  # whose minute has no room for local crops
+    elif _takes_local_crops(method, file):
+        names.append("local-crops")
     return [read_recipe(DEFAULTS / f"{name}.toml") for name in names]
+
+
+def _takes_local_crops(method: str, file: str | None) -> bool:
+    if file is None:
+        return method != "byol"  # by name, as asking its class would import torch
+    from pcssl.methods.from_file import load_method_file
+
+    return load_method_file(file).method.takes_local_crops()
 
 
 def only_for(names: Mapping[str, str], layer: Tables) -> Tables:

@@ -64,6 +64,8 @@ class _Loop:
     def run(self) -> Record:
         step, plan, team = self._step, self._plan, self._keeper.team
         self._restore(self._keeper.starting_state(self._state))
+        if self._steps == 0 and plan.coarse_epochs:
+            self._rehearse_at_full_size()
         first, last_record = self._steps, self._publish()
         # A recording has fixed shapes, so each resolution gets its own.
         for _, shards in groupby(self._shards(), key=lambda shard: plan.resolution(shard[0])):
@@ -77,6 +79,16 @@ class _Loop:
                         require_agreement(self._task, step.loss, team)
                     last_record = self._conclude(number + 1, scheduled)
         return last_record
+
+    def _rehearse_at_full_size(self) -> None:
+        """A step that is undone, so that a lack of memory shows now and not hours later."""
+        before, (_, batch, indices) = self._state(), next(self._shards())
+        self._task.prepare(self._plan.total_steps - 1, batch, self._plan)
+        self._step.load(indices, 0, self._plan.learning_rate(0))
+        self._step.run()
+        self._step.optimizer.state.clear()
+        self._step.clear_sums()
+        self._restore(before)
 
     def _shards(self) -> Iterator[tuple[int, Indices, Tensor]]:
         """Each remaining step, with this process's clouds on the host and on the device."""

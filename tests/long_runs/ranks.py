@@ -155,7 +155,8 @@ def clouds_scored(data, out):
 
 
 def messages(data, out, encoder):
-    return messages_of_a_step(partial(start, "pointmoment", data, out, encoder=encoder))
+    two_views = {"encoder": encoder, "settings": {"method.local.crops": 0}}
+    return messages_of_a_step(partial(start, "pointmoment", data, out, **two_views))
 
 
 def fill_the_disk(data, out, settings, size):

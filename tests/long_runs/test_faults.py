@@ -28,7 +28,7 @@ def assert_all_finite(out):
 @pytest.mark.parametrize(
     ("spoil", "named"),
     [
-        (lambda y: (0 * y.sum()).log(), "loss, regularizer"),
+        (lambda y: (0 * y.sum()).log(), "loss, regularizer, local"),
         # The root of 0 is finite, and its slope is not.
         (lambda y: (0 * y.sum()).sqrt(), r"the gradient of method.classifier.1.\w+"),
     ],

@@ -34,12 +34,21 @@ def test_demo_gets_a_short_budget_and_real_data_the_full_one():
     assert demo.epochs * demo.points < real.epochs * real.points / 20
 
 
+@pytest.mark.parametrize("method", METHODS.names)
+def test_the_defaults_have_what_led_the_search(method):
+    best, found = resolve("best"), resolve(None, {"method": method, "data": "shapes"})
+    assert found.method.local["crops"] == (0 if method == "byol" else best.method.local["crops"])
+    assert (found.stages, found.calibrate) == ([(160, 256), (40, 1024)], True)
+    cuts = {"crop_probability", "drop_probability"} if method == "pointsmile" else set()
+    assert found.views.easy.model_dump(exclude=cuts) == best.views.easy.model_dump(exclude=cuts)
+
+
 def test_overrides_beat_the_recipe_which_beats_the_defaults(recipe):
     recipe.write_text('epochs = 7\npoints = 99\noptimizer = "sgd"\n[views.easy]\nrotation = "any"')
     resolved = resolve_with("epochs=3", "optimizer.lr=0.1", recipe=recipe)
     assert (resolved.epochs, resolved.points) == (3, 99)
     assert (resolved.optimizer.name, resolved.optimizer.lr) == ("sgd", 0.1)
-    assert (resolved.views.easy.rotation, resolved.views.easy.scale) == ("any", (0.8, 1.25))
+    assert (resolved.views.easy.rotation, resolved.views.easy.scale) == ("any", (0.67, 1.5))
 
 
 def test_hard_views_come_on_top_of_easy_ones():

@@ -46,7 +46,8 @@ def losses(run):
 @pytest.mark.parametrize("method", ["pointsmile", "pointmoment"])
 @pytest.mark.parametrize("encoder", ["dgcnn", "pointnet"])
 def test_the_emulated_cuda_kernels_follow_the_cpus_losses(data, tmp_path, method, encoder):
-    settings = {"log_every": 1, "probe.enabled": False}
+    # Seed 0 has a point whose fourth and fifth neighbours tie within rounding.
+    settings = {"log_every": 1, "probe.enabled": False, "seed": 1}
     on_cpu = tiny_run(data, tmp_path / "cpu", method, encoder, settings)
     with ops.use_backend(emulated_backend(tensor_cores=False)):
         emulated = tiny_run(data, tmp_path / "emulated", method, encoder, settings)

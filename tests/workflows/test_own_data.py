@@ -162,6 +162,7 @@ def test_a_packed_file_trains_as_its_folder_with_the_options_it_was_packed_with(
 
 
 def test_a_large_set_is_never_loaded_whole_and_trains_the_same(tmp_path, boxes, monkeypatch):
+    monkeypatch.setattr("pcssl.evaluation.baseline.CALIBRATION_CLOUDS", 4)
     loaded = tiny_run(boxes, tmp_path / "a", batch_size=4, settings={"probe.enabled": False})
     sizes, read = [], Rows.__getitem__
     monkeypatch.setattr(

@@ -8,10 +8,11 @@ from torch.nn.utils import parameters_to_vector
 from pcssl.errors import PcsslError
 from pcssl.methods.base import Method
 from pcssl.methods.byol import BYOL
+from pcssl.training import loop
 from pcssl.training.step import Step
 from pcssl.workflows.training_data import open_for_training
 from tests.fixtures.benchmarks import blobs, write_modelnet
-from tests.fixtures.runs import tiny_run
+from tests.fixtures.runs import read_metrics, tiny_run
 from tests.fixtures.tasks import write_shapes
 
 
@@ -53,7 +54,18 @@ def test_the_first_epochs_have_coarse_views_and_the_last_never(
     monkeypatch.setattr(Method, "forward", watched)
     coarse = {"share": share, "points": points}
     tiny_run(data, tmp_path / "run", settings={"epochs": 4, "coarse": coarse})
-    assert seen == np.repeat(by_epoch, 3).tolist()
+    rehearsal = [16] * (by_epoch[0] < 16)
+    assert seen == rehearsal + np.repeat(by_epoch, 3).tolist()
+
+
+@pytest.mark.parametrize("method", ["pointsmile", "pointmoment", "byol"])
+def test_the_rehearsal_at_full_size_leaves_no_trace(data, tmp_path, monkeypatch, method):
+    settings = {"coarse": {"share": 0.5, "points": 8}, "calibrate": False}
+    rehearsed = tiny_run(data, tmp_path / "rehearsed", method, settings=settings)
+    monkeypatch.setattr(loop._Loop, "_rehearse_at_full_size", lambda _: None)
+    plain = tiny_run(data, tmp_path / "plain", method, settings=settings)
+    assert rehearsed.model_file.read_bytes() == plain.model_file.read_bytes()
+    assert read_metrics(rehearsed.folder)[0]["loss"] == read_metrics(plain.folder)[0]["loss"]
 
 
 def test_coarse_views_need_the_encoders_neighbours(data, tmp_path):
