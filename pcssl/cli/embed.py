@@ -12,7 +12,9 @@ from pcssl.cli.use_options import Fixed, Paths, Points, Split, finish, parse_poi
 def embed(
     model: Annotated[str, MODEL_ARGUMENT],
     paths: Paths,
-    out: Annotated[str, Option(metavar="FILE", help="An NPZ or CSV file of names and embeddings.")],
+    out: Annotated[
+        str, Option(metavar="FILE", help="An NPZ or CSV file of names and embeddings.")
+    ] = "embeddings.npz",
     points: Points = None,
     split: Split = None,
     device: Device = "auto",

@@ -28,7 +28,9 @@ def _option(flag: str, metavar: str, text: str, shown: bool = True) -> Any:
 
 
 _DATA = _option("--data", "DATA", f"{data_flags.DATA_HELP} [default: demo]")
-_INIT = _option("--init", "MODEL", "A run folder or model file to start from. [default: none]")
+_INIT = _option(
+    "--init", "MODEL", "A run folder, model file or bundled model to start from. [default: none]"
+)
 _ENCODER = _option("--encoder", "NAME", "dgcnn, pointnet or another. [default: --init's, or dgcnn]")
 _OUT = _option("--out", "FOLDER", "The run folder. [default: a new one under ./runs]")
 _EPOCHS = _option("--epochs", "N", "Passes over the data. [default: 100; fewer on demo]")

@@ -31,7 +31,7 @@ _POINTS = _option("--points", "N", "Points in each view. [default: 1024; fewer o
 _SEED = _option("--seed", "N", "Fixes the weights, the order and the views. [default: 0]")
 _DEVICE = _option("--device", "NAME", f"{DEVICE_HELP} [default: auto]")
 _PRECISION = _option("--precision", "NAME", "float32 or bfloat16. [default: float32]")
-_INIT = _option("--init", "MODEL", "A run folder or model file to go on from.")
+_INIT = _option("--init", "MODEL", "A run folder, model file or bundled model to go on from.")
 _SET = _option("--set", "KEY=VALUE", "Any other setting, such as optimizer.lr=0.01. Repeatable.")
 
 

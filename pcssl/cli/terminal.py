@@ -14,7 +14,9 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one 
 ForceFlag = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
 DEVICE_HELP = "auto, cpu, cuda or cuda:N."
 Device = Annotated[str, typer.Option(metavar="NAME", help=DEVICE_HELP)]
-MODEL_ARGUMENT = typer.Argument(metavar="MODEL", help="A run folder or a model file.")
+MODEL_ARGUMENT = typer.Argument(
+    metavar="MODEL", help="A run folder, a model file, dgcnn-modelnet40 or pointnet-modelnet40."
+)
 _INTERRUPTED = 130
 
 

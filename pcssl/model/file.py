@@ -1,5 +1,6 @@
 """Writing and loading model.safetensors."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -15,12 +16,15 @@ from pcssl.model.description import (
     Description,
     damaged,
     find_model_file,
+    is_bundled,
     parse_description,
     read_description,
 )
 from pcssl.model.network import create_network
 from pcssl.model.placement import choose_device
 from pcssl.model.pretrained import Model
+
+logger = logging.getLogger(__name__)
 
 _SEEN = "seen"
 
@@ -68,6 +72,11 @@ def load(model: str | Path, device: str = "cpu") -> Model:
         PcsslError: if the file is missing, damaged or of another format version.
     """
     path = find_model_file(model)
+    if is_bundled(model):
+        logger.info(
+            f"{model} takes y as up unless --up names another axis. Its data is for academic "
+            f"research only: see {path.with_suffix('.md')}."
+        )
     description = read_description(path)
     try:
         tensors = safetensors.torch.load(path.read_bytes())

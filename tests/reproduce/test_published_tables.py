@@ -86,7 +86,7 @@ def test_the_short_tables_share_each_methods_run_and_the_untrained_score():
     for names in (
         "pointmoment-1 pointmoment-2 pointmoment-4 pointmoment-5 pointmoment-figure-3 search",
         "pointsmile-1 pointsmile-2 pointsmile-5 pointsmile-figure-4 pointsmile-figure-7 search",
-        "pointmoment-1 pointmoment-4 pointmoment-5 pointsmile-1 pointsmile-5",
+        "best pointmoment-1 pointmoment-4 pointmoment-5 pointsmile-1 pointsmile-5",
     ):
         assert {*names.split(), "baselines"} in tables.values()
 
