@@ -255,3 +255,26 @@ def test_a_gpu_repeats_its_bits_and_follows_the_cpu(data, tmp_path, method, prec
     # Rounding alone moves so small a run by a quarter within three steps, on a CPU too.
     compared = slice(None if precision == "float32" else 1)
     assert losses(run("cpu", "cpu"))[compared] == pytest.approx(losses(first)[compared], rel=5e-2)
+
+
+@needs_gpu
+def test_a_gpu_records_each_resolution_anew(data, tmp_path):
+    def run(graph):
+        settings = {"epochs": 4, "coarse": {"share": 0.5, "points": 8}, "cuda_graph": graph}
+        return tiny_run(data, tmp_path / str(graph), "simclr", "dgcnn", settings, device="cuda")
+
+    assert losses(run(True)) == pytest.approx(losses(run(False)), rel=1e-3)
+
+
+@needs_gpu
+@every_task
+@pytest.mark.parametrize("encoder", ["dgcnn", "pointnet"])
+def test_a_gpu_fine_tunes_the_same_with_and_without_the_graph(tmp_path, task, encoder):
+    data = write_task_data(task, tmp_path / "data")
+    replayed, eager = (
+        tiny_finetune(task, data, tmp_path / str(on), encoder, {"cuda_graph": on}, device="cuda")
+        for on in (True, False)
+    )
+    assert replayed.metrics["step"] > 3
+    assert replayed.model.description.origin.backend == "cuda"
+    assert losses(replayed) == pytest.approx(losses(eager), rel=1e-3)
