@@ -1,6 +1,8 @@
 """What each of several processes does in the tests of this folder."""
 
 import copy
+import ctypes
+import gc
 import logging
 import os
 import random
@@ -183,6 +185,11 @@ def resident_bytes(data, out, steps):
 
     def measured(step):
         run(step)
+        if not sizes:
+            gc.freeze()  # so that a collection is quick
+        # Python's free lists and malloc keep megabytes that are free, which would hide a leak.
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
         sizes.append(_memory(1))
 
     with patch.object(Step, "run", measured):
