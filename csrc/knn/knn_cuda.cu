@@ -1,7 +1,6 @@
 // A warp owns a few queries. It scores them against a tile of points with all sums in registers,
 // and selects from those registers, so that no score ever reaches memory.
-#include "common/patch.cuh"
-#include "knn/knn.h"
+#include "knn/frame.cuh"
 #include "knn/selection.cuh"
 
 namespace pcssl {
@@ -22,20 +21,6 @@ struct Packed {
 // A lane reads four places of a tile at once, and must get points 32 apart.
 __device__ __forceinline__ int point_at(int place) {
   return place / (4 * kWarp) * (4 * kWarp) + place % 4 * kWarp + place / 4 % kWarp;
-}
-
-__global__ void centre_kernel(const Knn p, float* centres) {
-  const Patch<1> patch(p.channels);
-  const float* const x = p.x + patch.part * p.points * p.channels;
-  float sum = 0;
-#pragma unroll 8
-  for (Index point = patch.active ? patch.down : p.points; point < p.points; point += kDown) {
-    sum += finite_or_zero(x[point * p.channels + patch.channel]);
-  }
-  const double sums[1] = {sum};
-  sum_down(patch, p.channels, sums, [&](Index c, double total) {
-    centres[patch.part * p.channels + c] = static_cast<float>(total / p.points);
-  });
 }
 
 __global__ void pack_kernel(const Knn p, const float* centres, const Packed packed) {
@@ -159,9 +144,7 @@ __global__ void __launch_bounds__(kSearchThreads, Slots == 1 ? 3 : 2)
 template <bool Direct, int Slots>
 void search(const Knn& p, const Launch& launch) {
   using S = Search<Direct, Slots>;
-  float* const centres = Direct ? nullptr : launch.workspace<float>(p.clouds * p.channels);
-  if (!Direct)
-    start(launch, "knn", centre_kernel, Patch<1>::blocks(p.clouds, p.channels), p, centres);
+  const float* const centres = Direct ? nullptr : find_frame<1>(p, launch).centres;
   const Index per_cloud = ceil_div(p.points, kTile), tiles = p.clouds * per_cloud;
   const Index channels = round_up(p.channels, S::kDepth);
   const Packed packed{launch.workspace<float>(tiles * channels * kTile),
