@@ -24,7 +24,7 @@ _FIRST_LINE = "# Written by pcssl. Pass this file to --recipe to repeat the run.
 
 def fresh_path(label: str) -> Path:
     """Under ./runs. The jobs of an array start in the same second, so the time is not enough."""
-    return RUNS / f"{label}-{datetime.now():%Y%m%d-%H%M%S}-{token_hex(2)}"
+    return RUNS / f"{label}-{datetime.now():%Y%m%d-%H%M%S}-{token_hex(4)}"
 
 
 @dataclass(frozen=True)
