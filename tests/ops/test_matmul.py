@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pcssl import ops
@@ -20,12 +20,15 @@ def factors(rows, depth, columns, transpose_a, transpose_b):
     add=st.booleans(),
     threads=st.integers(1, 3),
 )
+@example(sizes=(1, 137, 1), transposes=(True, False), add=True, threads=1)
 def test_matches_float64(cpu_backend, set_threads, sizes, transposes, add, threads):
     set_threads(threads)
     a, b = factors(*sizes, *transposes)
     out = normal(sizes[0], sizes[2], seed=2)
     expected = a.double() @ b.double() + add * out
-    assert_near(cpu_backend.matmul(a, b, out, add=add), expected, 1e-5)
+    # A sum may cancel, so its rounding goes with the size of its terms and not with its own.
+    terms = a.abs() @ b.abs() + add * out.abs()
+    assert ((cpu_backend.matmul(a, b, out, add=add) - expected).abs() <= 1e-6 * terms).all()
 
 
 @pytest.mark.parametrize("sizes", [(7, 33, 70), (100, 1500, 19), (37, 64, 64), (300, 31, 257)])
